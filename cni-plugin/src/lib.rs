@@ -1,0 +1,1 @@
+//! The chained CNI plugin that holds a pod until its gateway works.

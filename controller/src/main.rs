@@ -1,0 +1,3 @@
+//! Gives gateway pools their static addresses and grants workers their use.
+
+fn main() {}

@@ -1,0 +1,13 @@
+//! Labels, annotations and taints that more than one program reads.
+
+/// On a pod: the gateway that its external traffic leaves through.
+pub const GATEWAY_ANNOTATION: &str = "kubernetes.azure.com/static-gateway-configuration";
+
+/// On an `EgressNode`, with the value `true`: the node is in a gateway pool. Workers watch only these.
+pub const GATEWAY_ROLE_LABEL: &str = "egressgateway.kubernetes.azure.com/gateway";
+
+/// On a Node, with the value `true`: the plugin is in its CNI chain, so annotated pods may be placed there.
+pub const NODE_READY_LABEL: &str = "egressgateway.kubernetes.azure.com/cni-ready";
+
+/// The start-up taint that kube-egress-gateway's users put on their pools.
+pub const STARTUP_TAINT: &str = "egressgateway.kubernetes.azure.com/cni-not-ready";

@@ -1,0 +1,155 @@
+//! `EgressNode`: what the controller gives one node, and what that node's daemon reports.
+
+use std::net::Ipv4Addr;
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::GatewayRef;
+
+/// The most gateways that the pods of one node may use, and that one node may serve: a NIC holds 256 addresses.
+pub const MAX_GATEWAYS: usize = 255;
+
+/// Where the controller takes grant addresses from. They exist only inside the tunnels. The rest of 240.0.0.0/4 is the
+/// daemon's own, or too close to the broadcast address.
+pub const GRANT_ADDRESSES: std::ops::Range<Ipv4Addr> = Ipv4Addr::new(240, 0, 1, 0)..Ipv4Addr::new(255, 0, 0, 0);
+
+/// What the controller has given one node. The controller makes one for each Linux node, under the node's name, and
+/// writes the spec; the node's daemon writes the status. Users only read it.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "egressgateway.kubernetes.azure.com",
+    version = "v1alpha1",
+    kind = "EgressNode",
+    shortname = "egn",
+    status = "EgressNodeStatus",
+    doc = "Mooring's state for one node.",
+    printcolumn = r#"{"name":"Chained","type":"boolean","jsonPath":".status.chained"}"#,
+    printcolumn = r#"{"name":"WireGuard","type":"string","jsonPath":".status.backend"}"#,
+    printcolumn = r#"{"name":"Gateway endpoint","type":"string","jsonPath":".status.gateway.address"}"#,
+    printcolumn = r#"{"name":"Problem","type":"string","jsonPath":".status.problem"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct EgressNodeSpec {
+    /// The gateways that this node's pods may use.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_GATEWAYS))]
+    pub grants: Vec<Grant>,
+    /// The gateways that this node serves. One is listed only while Azure gives its traffic the right address.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_GATEWAYS))]
+    pub addresses: Vec<EgressAddress>,
+    /// The node's availability zone. Workers prefer gateway nodes in their own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub zone: Option<String>,
+}
+
+/// The right of one worker to use one gateway.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Grant {
+    /// The gateway, as NAMESPACE/NAME.
+    pub gateway: GatewayRef,
+    /// The source address of this worker's traffic for the gateway inside the tunnels, from 240.0.0.0/4.
+    pub address: Ipv4Addr,
+}
+
+/// The address from which one node sends one gateway's traffic.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct EgressAddress {
+    /// The gateway, as NAMESPACE/NAME.
+    pub gateway: GatewayRef,
+    /// The secondary private address on the node's NIC.
+    pub private_ip: Ipv4Addr,
+    /// The public address that Azure maps it to. A private gateway has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub public_ip: Option<Ipv4Addr>,
+    /// The address is about to go: flows that use it may finish, and new ones go to other nodes if there are any.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub draining: bool,
+}
+
+/// What the node's daemon reports.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct EgressNodeStatus {
+    /// The generation of the spec that the daemon has applied. Only gateway nodes report it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// The daemon's version.
+    pub version: String,
+    /// Which WireGuard the node runs: `kernel` or `embedded`.
+    pub backend: String,
+    /// Whether the plugin is in the node's CNI chain.
+    pub chained: bool,
+    /// What the daemon cannot do at present, and why.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub problem: Option<String>,
+    /// The node as a worker.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worker: Option<WorkerStatus>,
+    /// The node as a gateway node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gateway: Option<GatewayNodeStatus>,
+}
+
+/// The node as a worker.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct WorkerStatus {
+    /// The WireGuard public key of its tunnels, in base64.
+    #[schemars(length(equal = 44))]
+    pub public_key: String,
+    /// The gateways that its pods ask for. A request stays for some minutes after its last pod.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_GATEWAYS))]
+    pub requests: Vec<Request>,
+}
+
+/// A worker's request for a grant.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Request {
+    /// The gateway, as NAMESPACE/NAME.
+    pub gateway: GatewayRef,
+    /// The namespace of a pod on this node that names the gateway.
+    #[schemars(length(max = 63))]
+    pub pod_namespace: String,
+    /// That pod's name. The controller checks the pod before it grants; the name is not kept current afterwards.
+    #[schemars(length(max = 253))]
+    pub pod_name: String,
+}
+
+/// The node as a gateway node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct GatewayNodeStatus {
+    /// The WireGuard public key that workers connect to, in base64.
+    #[schemars(length(equal = 44))]
+    pub public_key: String,
+    /// The address that workers connect to.
+    pub address: Ipv4Addr,
+    /// The UDP port that workers connect to.
+    #[schemars(range(min = 1))]
+    pub port: u16,
+    /// The entries of `spec.addresses` that the node has set up.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_GATEWAYS))]
+    pub serving: Vec<Serving>,
+}
+
+/// One address that a gateway node has set up.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Serving {
+    /// The gateway, as NAMESPACE/NAME.
+    pub gateway: GatewayRef,
+    /// The secondary private address that its traffic is translated to.
+    pub private_ip: Ipv4Addr,
+    /// How many open flows still use the address. It is reported only while the address is draining.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub flows: Option<u32>,
+}

@@ -1,0 +1,3 @@
+//! Programs a node's tunnels, routes and rules.
+
+fn main() {}

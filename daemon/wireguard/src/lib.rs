@@ -1,0 +1,1 @@
+//! WireGuard devices, in the kernel or in an embedded engine.

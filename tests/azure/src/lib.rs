@@ -1,0 +1,1 @@
+//! A strict simulator of the Azure APIs that Mooring uses.

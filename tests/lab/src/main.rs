@@ -1,0 +1,3 @@
+//! A small Azure and a real Kubernetes, made of namespaces.
+
+fn main() {}
