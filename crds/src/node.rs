@@ -44,6 +44,9 @@ pub struct EgressNodeSpec {
     /// The node's availability zone. Workers prefer gateway nodes in their own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub zone: Option<String>,
+    /// A URL that answers with its caller's address. A gateway node serves an address only once this has confirmed it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub echo_url: Option<String>,
 }
 
 /// The right of one worker to use one gateway.
@@ -135,10 +138,32 @@ pub struct GatewayNodeStatus {
     /// The UDP port that workers connect to.
     #[schemars(range(min = 1))]
     pub port: u16,
+    /// A number that changes when the node loses its flows, as in a reboot.
+    #[serde(default)]
+    pub epoch: u32,
+    /// The node is about to change its key, and asks that new flows go elsewhere until then.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub rotating: bool,
     /// The entries of `spec.addresses` that the node has set up.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_GATEWAYS))]
     pub serving: Vec<Serving>,
+    /// The entries of `spec.addresses` that the node does not use, because the echo URL saw another address.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_GATEWAYS))]
+    pub refused: Vec<Refused>,
+}
+
+/// One address whose traffic does not leave as Azure's state says it should.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Refused {
+    /// The gateway, as NAMESPACE/NAME.
+    pub gateway: GatewayRef,
+    /// The secondary private address that was checked.
+    pub private_ip: Ipv4Addr,
+    /// The address that the echo URL saw.
+    pub seen_as: Ipv4Addr,
 }
 
 /// One address that a gateway node has set up.
