@@ -1,8 +1,12 @@
 //! Mooring's Kubernetes API types.
 
+pub mod gateway;
+#[cfg(test)]
+mod manifests;
 pub mod names;
 pub mod node;
 mod reference;
 
+pub use gateway::StaticGatewayConfiguration;
 pub use node::EgressNode;
 pub use reference::{BadReference, GatewayRef};

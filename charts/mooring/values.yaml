@@ -1,0 +1,69 @@
+common:
+  # The image is IMAGE_REPOSITORY/mooring:IMAGE_TAG. The tag defaults to the chart's version.
+  imageRepository: localhost
+  imageTag: ""
+  imagePullPolicy: IfNotPresent
+
+imagePullSecrets: []
+
+config:
+  # Azure's cloud config, as in azure.json. Keys that Mooring does not use are ignored.
+  azureCloudConfig:
+    cloud: AzurePublicCloud
+    tenantId: ""
+    subscriptionId: ""
+    # Where prefixes are made by default. The pool's own group is found from its nodes.
+    resourceGroup: ""
+    useFederatedWorkloadIdentityExtension: false
+    useManagedIdentityExtension: false
+    userAssignedIdentityID: ""
+    aadClientId: ""
+    aadClientSecret: ""
+  # A Secret in the release's namespace with the cloud config under the key azure.json, in place of the above.
+  # All its keys are mounted in /etc/mooring/azure, so aadClientCertPath can name one of them.
+  existingSecret: ""
+  # PEM certificates to trust for Azure and the echo URL, beside the usual ones.
+  extraCaBundle: ""
+  # The proxy for the controller's calls to Azure, and the hosts that bypass it.
+  httpsProxy: ""
+  noProxy: ""
+  # Tells this cluster's prefixes from another's. The default is the cloud config's resourceGroup, so a rebuilt cluster
+  # finds its prefixes again. Clusters that share that group need an id each.
+  clusterId: ""
+  # Where prefixes are made, if not in the cloud config's group. Choose a group that outlives the cluster.
+  publicIpPrefixResourceGroup: ""
+  # Which prefixes and groups a gateway may name. Unset: any. An empty list: none. For example:
+  #   - scope: /subscriptions/ID/resourceGroups/addresses   # a subscription, a group or one prefix
+  #     namespaces: [shop]                                  # left out: every namespace
+  allowedPublicIpPrefixes: null
+  # A URL that answers with its caller's address. Each node then checks each public address before it uses it.
+  echoUrl: ""
+
+gatewayControllerManager:
+  replicas: 2
+  # error, warn, info, debug or trace
+  logLevel: info
+  nodeSelector: {}
+  tolerations: []
+  resources:
+    requests: {cpu: 20m, memory: 64Mi}
+    limits: {memory: 256Mi}
+
+gatewayCNIManager:
+  # Ranges that never use a gateway, beside the cluster's own, which the controller discovers.
+  exceptionCidrs: []
+  # Which workers run the daemon. Gateway nodes always do.
+  nodeSelector: {}
+  tolerations: []
+
+daemon:
+  # The UDP port on which gateway nodes accept tunnels.
+  port: 51871
+  # The MTU of the network between nodes. 0 takes it from each node's uplink.
+  mtu: 0
+  logLevel: info
+  cniBinDir: /opt/cni/bin
+  cniConfDir: /etc/cni/net.d
+  resources:
+    requests: {cpu: 20m, memory: 32Mi}
+    limits: {memory: 256Mi}

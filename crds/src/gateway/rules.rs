@@ -1,0 +1,122 @@
+//! The rules by which the API server refuses a bad gateway. They use only what Kubernetes 1.30's CEL has.
+
+use kube::core::Rule;
+use schemars::{Schema, SchemaGenerator, json_schema};
+
+use super::MAX_EXCLUDED;
+
+const IPV4: &str = r"((25[0-5]|(2[0-4]|1\d|[1-9])?\d)\.){3}(25[0-5]|(2[0-4]|1\d|[1-9])?\d)";
+const UNPUBLISHED: &str = "oldSelf.?status.?egressIpPrefix.orValue('') == ''";
+
+fn rule(expression: impl Into<String>, message: impl AsRef<str>) -> Rule {
+    Rule::new(expression).message(message.as_ref())
+}
+
+/// Matches `pattern` or nothing, between any spaces.
+fn matches(pattern: &str, message: impl AsRef<str>) -> [Rule; 1] {
+    [rule(format!(r"self.matches(r'^\s*({pattern})?\s*$')"), message)]
+}
+
+pub fn spec() -> Vec<Rule> {
+    let given = |field: &str| format!("(self.?{}.orValue('').trim() != '')", field.replace('.', ".?"));
+    let (pool, set, id) =
+        (given("gatewayNodepoolName"), given("gatewayVmssProfile.vmssName"), given("publicIpPrefixId"));
+    let (size, nested) =
+        ("self.?publicIpPrefixSize.orValue(0)", "self.?gatewayVmssProfile.?publicIpPrefixSize.orValue(0)");
+    let makeable = |size: &str, field: &str| {
+        rule(
+            format!("{size} == 0 || {size} >= 28 || {id} || !self.provisionPublicIps"),
+            format!("{field} must be 28 to 31: Azure makes no other prefix"),
+        )
+    };
+    vec![
+        rule(format!("{pool} != {set}"), "give exactly one of gatewayNodepoolName and gatewayVmssProfile.vmssName"),
+        rule(format!("self.provisionPublicIps || !{id}"), "publicIpPrefixId cannot go with provisionPublicIps: false"),
+        rule(
+            format!("{size} == 0 || {nested} == 0 || {size} == {nested}"),
+            "publicIpPrefixSize and gatewayVmssProfile.publicIpPrefixSize differ: give one of them",
+        ),
+        makeable(size, "publicIpPrefixSize"),
+        makeable(nested, "gatewayVmssProfile.publicIpPrefixSize"),
+        rule(
+            format!("!{set} || !has(self.privateIpAddresses) || size(self.privateIpAddresses) == 0"),
+            "privateIpAddresses needs a pool of virtual machines, and gatewayVmssProfile names a scale set",
+        ),
+    ]
+}
+
+pub fn prefix_id() -> [Rule; 1] {
+    matches(
+        r"(?i)/subscriptions/[^/]+/resourceGroups/[^/]+/providers/Microsoft\.Network/publicIPPrefixes/[^/]+/?",
+        "publicIpPrefixId must look like /subscriptions/ID/resourceGroups/GROUP/providers/Microsoft.Network/publicIPPrefixes/NAME",
+    )
+}
+
+pub fn azure_name(field: &str) -> [Rule; 1] {
+    matches(r"[-\pL\pN_.()]*[-\pL\pN_()]", format!("{field} must be an Azure name: letters, digits and - _ . ( )"))
+}
+
+pub fn ranges(_: &mut SchemaGenerator) -> Schema {
+    let pattern = format!(r"{IPV4}(/(3[0-2]|[12]?\d))?|[\da-fA-F]*:[\da-fA-F:.]+(/(12[0-8]|(1[01]|[1-9])?\d))?");
+    let rules = matches(&pattern, "each entry of excludeCidrs must be one address range, such as 203.0.113.0/24");
+    json_schema!({
+        "type": "array",
+        "maxItems": MAX_EXCLUDED,
+        "items": {"type": "string", "maxLength": 50, "x-kubernetes-validations": rules},
+    })
+}
+
+pub fn addresses(_: &mut SchemaGenerator) -> Schema {
+    let rules = matches(IPV4, "each entry of privateIpAddresses must be one IPv4 address, such as 10.0.1.20");
+    json_schema!({
+        "type": "array",
+        "maxItems": 256,
+        "x-kubernetes-list-type": "set",
+        "items": {"type": "string", "maxLength": 20, "x-kubernetes-validations": rules},
+    })
+}
+
+/// Azure allows 50 tags on a resource; the rest is left for Mooring's own and for those that policies add.
+pub fn tags(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "object",
+        "maxProperties": 40,
+        "additionalProperties": {"type": "string", "maxLength": 256},
+        "x-kubernetes-validations": [
+            rule(r"self.all(name, name.matches(r'^[^<>%&\\?/]{1,512}$'))", r"a name in tags cannot be empty or hold any of < > % & \ ? /"),
+            rule(r"self.all(name, !name.matches(r'(?i)^\s*mooring-'))", "names in tags that start with mooring- are Mooring's own"),
+        ],
+    })
+}
+
+/// Lets `field` change only until the addresses are published, or where `harmless` holds of its new value.
+fn fixed(field: &str, unset: &str, harmless: impl Fn(&str) -> String) -> Rule {
+    let [new, old] =
+        ["self", "oldSelf"].map(|root| format!("{root}.spec.?{}.orValue({unset})", field.replace('.', ".?")));
+    rule(
+        format!("{UNPUBLISHED} || {new} == {old} || {}", harmless(&new)),
+        format!(
+            "this change to spec.{field} would change the gateway's addresses. To get new ones on purpose, make a \
+             gateway under another name and move the pods to it, or set reclaimPolicy: Delete, delete this gateway \
+             and make it again"
+        ),
+    )
+}
+
+pub fn keeps(field: &str, unset: &str) -> Rule {
+    fixed(field, unset, |_| "false".into())
+}
+
+pub fn keeps_size(field: &str) -> Rule {
+    fixed(field, "0", |new| format!("{new} in [0, oldSelf.?status.?prefix.?length.orValue({new})]"))
+}
+
+/// Naming the prefix in use changes nothing, and nor does ceasing to name one that Mooring made.
+pub fn keeps_prefix() -> Rule {
+    fixed("publicIpPrefixId", "''", |new| {
+        format!(
+            "({new} == '' ? oldSelf.?status.?prefix.?managed.orValue(false) : has(oldSelf.status.prefix) && \
+             self.spec.publicIpPrefixId.trim().lowerAscii() == oldSelf.status.prefix.id.lowerAscii())"
+        )
+    })
+}
