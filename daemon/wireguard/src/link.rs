@@ -52,6 +52,13 @@ impl Link {
         self.netns.enter(|| request(RouteNetlinkMessage::DelLink(self.message([])), 0))?
     }
 
+    /// Runs `script` in the link's namespace.
+    #[cfg(test)]
+    pub fn shell(&self, script: &str) {
+        let status = self.netns.enter(|| std::process::Command::new("sh").args(["-ec", script]).status());
+        assert!(status.unwrap().unwrap().success(), "{script}");
+    }
+
     fn message(&self, attributes: impl IntoIterator<Item = LinkAttribute>) -> LinkMessage {
         let mut message = LinkMessage::default();
         message.attributes.push(LinkAttribute::IfName(self.name.to_string()));

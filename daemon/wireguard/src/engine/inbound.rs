@@ -11,9 +11,9 @@ use gotatun::packet::{Packet, PacketBufPool, WgData, WgKind};
 use quinn_udp::RecvMeta;
 
 use super::{
-    ip::Ipv4,
+    ip::{Ipv4, MAX_PACKET},
     lane::{Lane, TURN},
-    tun::{MAX_PACKET, Writer},
+    tun::Writer,
 };
 
 /// Buffers for one system call. The kernel may fill each with up to 64 datagrams.
@@ -47,7 +47,6 @@ impl<'a> Inbound<'a> {
                 let mut buffer = mem::replace(&mut self.buffers[index], self.pool.get());
                 buffer.truncate(meta.len);
                 self.dispatch(from, split(&mut buffer, stride));
-                self.writer.flush_if_large();
             }
         }
         self.writer.flush();

@@ -2,6 +2,8 @@
 
 use std::net::Ipv4Addr;
 
+/// The longest IPv4 packet.
+pub const MAX_PACKET: usize = 65_535;
 const MIN_HEADER: usize = 20;
 const ICMP: u8 = 1;
 

@@ -4,6 +4,7 @@
 //! datagrams on one socket, and hands a flow's packets to the queue that last wrote that flow. So a peer stays on one
 //! lane in both directions, its packets stay in order, and no packet passes between threads.
 
+mod coalesce;
 mod inbound;
 mod ip;
 mod lane;

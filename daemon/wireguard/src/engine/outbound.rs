@@ -6,9 +6,9 @@ use gotatun::packet::{Packet, PacketBufPool};
 use tun_rs::{SyncDevice, VIRTIO_NET_HDR_LEN};
 
 use super::{
-    ip::Ipv4,
+    ip::{Ipv4, MAX_PACKET},
     lane::{Lane, TURN},
-    tun::{MAX_PACKET, MAX_SEGMENTS},
+    tun::MAX_SEGMENTS,
     udp::Batch,
 };
 

@@ -1,20 +1,16 @@
 //! The link side: queues of a persistent tun link, with offloads.
 
-use std::{io, iter};
+use std::io::{self, IoSlice};
 
 use netlink_packet_route::link::LinkAttribute;
 use nix::libc::EINVAL;
-use tun_rs::{DeviceBuilder, ExpandBuffer, GROTable, SyncDevice, VIRTIO_NET_HDR_LEN};
+use tun_rs::{DeviceBuilder, SyncDevice, VIRTIO_NET_HDR_LEN};
 
-use super::{ip::Ipv4, lane::TURN};
+use super::{coalesce::Run, ip::Ipv4};
 use crate::link::Link;
 
 /// The most segments in one read. The kernel splits a packet that has more.
 pub const MAX_SEGMENTS: usize = 128;
-/// The longest IPv4 packet.
-pub const MAX_PACKET: usize = 65_535;
-/// Near enough to [`MAX_PACKET`] that waiting for more would gain little.
-const WORTH_A_WRITE: usize = 48 << 10;
 
 /// A lane's two queues. Writing ICMP to one and the rest to the other makes the kernel sort what comes back
 /// the same way, so a probe does not wait behind megabytes of bulk traffic.
@@ -42,86 +38,74 @@ pub fn attach(link: &Link, lanes: usize) -> io::Result<Vec<Queues>> {
     (0..lanes).map(|_| Ok(Queues { bulk: first.take().map_or_else(open, Ok)?, express: open()? })).collect()
 }
 
-/// Gathers packets for the link, so that those of one flow enter the kernel as one.
+/// Writes packets to a lane's queues, joined where they can be.
 pub struct Writer<'a> {
     queues: &'a Queues,
-    table: GROTable,
-    slots: Vec<Slot>,
-    used: usize,
-    bytes: usize,
+    run: Run,
 }
 
 impl<'a> Writer<'a> {
     pub fn new(queues: &'a Queues) -> Self {
-        let slots = iter::repeat_with(|| Slot(Vec::new())).take(TURN).collect();
-        Self { queues, table: GROTable::new(), slots, used: 0, bytes: 0 }
+        Self { queues, run: Run::new(queues.bulk.udp_gso()) }
     }
 
     pub fn push(&mut self, packet: &Ipv4<'_>) {
-        let slot = &mut self.slots[self.used].0;
-        slot.clear();
-        slot.extend_from_slice(&[0; VIRTIO_NET_HDR_LEN]);
-        slot.extend_from_slice(packet.bytes());
         if packet.is_icmp() {
-            return note_loss(self.queues.express.send(slot));
-        }
-        self.used += 1;
-        self.bytes += slot.len();
-        if self.used == self.slots.len() {
-            self.flush();
-        }
-    }
-
-    /// Writes a large batch while it is still in the processor's cache.
-    pub fn flush_if_large(&mut self) {
-        if self.bytes >= WORTH_A_WRITE {
-            self.flush();
+            write(&self.queues.express, &[&[0; VIRTIO_NET_HDR_LEN], packet.bytes()]);
+        } else {
+            self.run.push(packet, |frame| write(&self.queues.bulk, &[frame]));
         }
     }
 
     pub fn flush(&mut self) {
-        let slots = &mut self.slots[..self.used];
-        note_loss(self.queues.bulk.send_multiple(&mut self.table, slots, VIRTIO_NET_HDR_LEN));
-        // A flow is joined in the slot of its first packet. That is mostly an early one; the others give the room back.
-        for slot in slots.iter_mut().skip(4).filter(|slot| slot.0.capacity() > MAX_PACKET / 4) {
-            slot.0 = Vec::new();
-        }
-        (self.used, self.bytes) = (0, 0);
+        self.run.flush(|frame| write(&self.queues.bulk, &[frame]));
     }
 }
 
 /// A link that is down refuses packets. One that is gone also fails the next read, which ends the lane.
-fn note_loss(result: io::Result<usize>) {
-    if let Err(error) = result {
+fn write<const N: usize>(queue: &SyncDevice, parts: &[&[u8]; N]) {
+    if let Err(error) = queue.send_vectored(&parts.map(IoSlice::new)) {
         tracing::trace!(%error, "dropped packets");
     }
 }
 
-/// A buffer that grows on demand, where tun-rs would want the longest packet's room in each.
-struct Slot(Vec<u8>);
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsFd;
 
-impl AsRef<[u8]> for Slot {
-    fn as_ref(&self) -> &[u8] {
-        &self.0
-    }
-}
+    use mooring_netns::Netns;
+    use nix::poll::{PollFd, PollFlags, poll};
+    use tun_rs::checksum;
 
-impl AsMut<[u8]> for Slot {
-    fn as_mut(&mut self) -> &mut [u8] {
-        &mut self.0
-    }
-}
+    use super::*;
 
-impl ExpandBuffer for Slot {
-    fn buf_capacity(&self) -> usize {
-        VIRTIO_NET_HDR_LEN + MAX_PACKET
-    }
-
-    fn buf_resize(&mut self, length: usize, value: u8) {
-        self.0.resize(length, value);
+    /// An echo request from 10.0.0.`host` to 10.0.0.1.
+    fn echo(host: u8) -> Vec<u8> {
+        let mut packet = vec![0x45, 0, 0, 28, 0, 0, 0, 0, 64, 1, 0, 0, 10, 0, 0, host, 10, 0, 0, 1];
+        let sum = !checksum(&packet, 0);
+        packet[10..12].copy_from_slice(&sum.to_be_bytes());
+        packet.extend([8, 0, 0xf7, 0xff, 0, 0, 0, 0]);
+        packet
     }
 
-    fn buf_extend_from_slice(&mut self, bytes: &[u8]) {
-        self.0.extend_from_slice(bytes);
+    #[test]
+    fn the_kernel_learns_to_put_probes_in_the_express_queue() {
+        let link = Link::new(&Netns::create().unwrap(), "wg0").unwrap();
+        let queues = attach(&link, 1).unwrap().remove(0);
+        link.shell("ip link set wg0 addrgenmode none; ip link set wg0 up; ip address add 10.0.0.1/24 dev wg0");
+        let mut writer = Writer::new(&queues);
+        let mut answered_express = |host| {
+            writer.push(&Ipv4::parse(&echo(host)).unwrap());
+            writer.flush();
+            let mut ready = [&queues.express, &queues.bulk].map(|queue| PollFd::new(queue.as_fd(), PollFlags::POLLIN));
+            assert_eq!(poll(&mut ready, 10_000u16), Ok(1));
+            let express = queues.express.recv(&mut [0; 100]).is_ok();
+            assert!(express || queues.bulk.recv(&mut [0; 100]).is_ok());
+            express
+        };
+        for host in 2..40 {
+            answered_express(host);
+            assert!(answered_express(host), "10.0.0.{host}");
+        }
     }
 }

@@ -1,0 +1,6 @@
+//! Real packets between throwaway namespaces, for every pair of back ends that the running kernel allows.
+
+mod configuration;
+mod handshakes;
+mod network;
+mod traffic;
