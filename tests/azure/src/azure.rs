@@ -73,7 +73,7 @@ impl Azure {
             let shared = Arc::downgrade(&self.0);
             runtime.spawn(async move {
                 tokio::time::sleep_until(due).await;
-                shared.upgrade().map(|shared| Self(shared).with(|_| ()))
+                shared.upgrade().map(|shared| Self(shared).busy())
             });
         }
         result

@@ -1,0 +1,26 @@
+# Built with the whole workspace's features, so that it shares its dependencies with the tests.
+LAB := cargo run --quiet --bin lab --
+# The end-to-end tests mostly wait, so they gain from more threads than cores.
+export RUST_TEST_THREADS ?= 6
+
+.PHONY: demo test lint linux
+
+demo: linux
+	cargo run --bin lab -- demo
+
+test: linux
+	$(LAB) tools >/dev/null
+	cargo test --workspace --no-fail-fast
+
+lint: linux
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets -- --deny warnings
+	cargo check --workspace --all-targets --locked
+	command -v shellcheck >/dev/null || { apt-get update && apt-get install --yes shellcheck; }
+	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
+	bin=$$($(LAB) tools --no-packages) && "$$bin/helm" lint --strict charts/mooring
+	cargo test --workspace --lib manifests
+
+linux:
+	@test "$$(uname)" = Linux || { echo "Mooring and its lab need Linux, and this is $$(uname)." >&2; exit 1; }
+	@command -v cargo >/dev/null || { echo "cargo is not on PATH. Mooring needs Rust 1.95 or later." >&2; exit 1; }

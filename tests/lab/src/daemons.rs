@@ -1,0 +1,83 @@
+//! Stopping and starting Mooring's processes behind Kubernetes' back, as a crash does.
+
+use std::fs;
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+
+use crate::{Lab, NAMESPACE, process::wait_for, workload::items};
+
+const IMAGES: &str = "ctr --namespace=k8s.io images";
+const IMAGE: &str = "localhost/mooring:lab";
+/// The image's name on a node where nothing may start from it.
+const HELD: &str = "localhost/mooring:held";
+
+impl Lab {
+    /// The ids, on `node`, of the processes that run `program`.
+    pub fn processes(&self, node: &str, program: &str) -> Result<Vec<u32>> {
+        let entries = fs::read_dir(self.host(node)?.path("/proc"))?.flatten();
+        let matching =
+            entries.filter(|entry| fs::read_link(entry.path().join("exe")).is_ok_and(|exe| exe.ends_with(program)));
+        Ok(matching.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
+    }
+
+    /// Sends `signal`, such as `KILL`, `STOP` or `CONT`, to the daemon on `node`. kubelet restarts one that dies.
+    pub fn signal_daemon(&self, node: &str, signal: &str) -> Result<()> {
+        let daemons = self.processes(node, "mooring-daemon")?;
+        ensure!(!daemons.is_empty(), "no daemon runs on {node}");
+        daemons.iter().try_for_each(|pid| self.host(node)?.sh(&format!("kill -{signal} {pid}")).map(drop))
+    }
+
+    /// Kills the daemon on `node`, and keeps it from starting again, also after a reboot. Its pod stays.
+    pub fn stop_daemon(&self, node: &str) -> Result<()> {
+        self.host(node)?.sh(&format!("{IMAGES} tag --force {IMAGE} {HELD}; {IMAGES} remove {IMAGE}"))?;
+        wait_for("the daemon to end", 30, || {
+            ensure!(self.signal_daemon(node, "KILL").is_err(), "it ran");
+            Ok(())
+        })
+    }
+
+    /// Undoes [`stop_daemon`](Self::stop_daemon) if need be, without waiting.
+    pub fn release_daemon(&self, node: &str) -> Result<()> {
+        let host = self.host(node)?;
+        if wait_for("containerd", 60, || host.sh(&format!("{IMAGES} list --quiet")))?.contains(HELD) {
+            host.sh(&format!("{IMAGES} tag --force {HELD} {IMAGE}; {IMAGES} remove {HELD}"))?;
+            // Any change to the pod spares kubelet's ten seconds between attempts. Without an API server, it takes those.
+            drop(self.touch_daemon_pod(node));
+        }
+        Ok(())
+    }
+
+    /// Undoes [`stop_daemon`](Self::stop_daemon) if need be, and returns as soon as the daemon's process is there.
+    pub fn start_daemon(&self, node: &str) -> Result<()> {
+        self.release_daemon(node)?;
+        wait_for("the daemon to start", 90, || {
+            ensure!(!self.processes(node, "mooring-daemon")?.is_empty(), "none runs on {node}");
+            Ok(())
+        })
+    }
+
+    /// Sets the number of controllers. With 0, it returns when the last has gone.
+    pub fn scale_controller(&self, replicas: u32) -> Result<()> {
+        let path = format!("/apis/apps/v1/namespaces/{NAMESPACE}/deployments/mooring-controller/scale");
+        self.api()?.patch(&path, &json!({ "spec": { "replicas": replicas } }))?;
+        wait_for("the controllers to start or end", 90, || {
+            let mut running = 0;
+            for node in self.nodes()?.iter().filter(|node| node.pid.is_some()) {
+                running += self.processes(&node.name, "mooring-controller")?.len();
+            }
+            ensure!(running == replicas as usize, "{running} run");
+            Ok(())
+        })
+    }
+
+    fn touch_daemon_pod(&self, node: &str) -> Result<()> {
+        let (api, pods) = (self.api()?, format!("/api/v1/namespaces/{NAMESPACE}/pods"));
+        let query = format!("labelSelector=app.kubernetes.io/name=mooring-daemon&fieldSelector=spec.nodeName={node}");
+        for pod in items(&api.get(&format!("{pods}?{query}"))?["items"]) {
+            let path = format!("{pods}/{}", pod["metadata"]["name"].as_str().unwrap_or_default());
+            api.patch(&path, &json!({ "metadata": { "annotations": { "lab/started": jiff::Timestamp::now() } } }))?;
+        }
+        Ok(())
+    }
+}

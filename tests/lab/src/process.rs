@@ -1,0 +1,103 @@
+//! Running programs and waiting for conditions, with errors that say what went wrong.
+
+use std::{
+    fs::{self, File},
+    io::Write,
+    os::unix::process::CommandExt,
+    path::Path,
+    process::{Child, Command, Stdio},
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::{prctl::set_pdeathsig, signal::Signal};
+
+/// Ways to run a [`Command`].
+pub trait Run {
+    /// Runs to the end with `input` on standard input, and returns standard output. A failure carries standard error.
+    fn feed(&mut self, input: &str) -> Result<String>;
+
+    /// [`feed`](Self::feed) with no input.
+    fn run(&mut self) -> Result<String> {
+        self.feed("")
+    }
+
+    /// Starts a server that appends to `log` and is killed when the calling thread ends.
+    fn start(&mut self, log: &Path) -> Result<Child>;
+}
+
+impl Run for Command {
+    fn feed(&mut self, input: &str) -> Result<String> {
+        let spawned = self.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+        let mut child = spawned.with_context(|| format!("cannot start `{}`", describe(self)))?;
+        let mut stdin = child.stdin.take().expect("it is piped");
+        let output = thread::scope(|scope| {
+            // A program that stops reading says why in its exit status.
+            scope.spawn(move || stdin.write_all(input.as_bytes()));
+            child.wait_with_output()
+        })?;
+        let errors = String::from_utf8_lossy(&output.stderr);
+        ensure!(output.status.success(), "`{}` failed ({}): {}", describe(self), output.status, errors.trim());
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    }
+
+    fn start(&mut self, log: &Path) -> Result<Child> {
+        let log = File::options().create(true).append(true).open(log)?;
+        // SAFETY: the closure makes one system call and allocates nothing.
+        unsafe { self.pre_exec(|| Ok(set_pdeathsig(Signal::SIGKILL)?)) };
+        let spawned = self.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn();
+        spawned.with_context(|| format!("cannot start `{}`", describe(self)))
+    }
+}
+
+fn describe(command: &Command) -> String {
+    let words = [command.get_program()].into_iter().chain(command.get_args());
+    words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ")
+}
+
+/// Tries `attempt` until it succeeds. After `seconds`, fails with `what` and the last attempt's error.
+pub fn wait_for<T>(what: &str, seconds: u64, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    let started = Instant::now();
+    loop {
+        match attempt() {
+            Ok(value) => return Ok(value),
+            Err(error) if started.elapsed().as_secs() >= seconds => {
+                return Err(error.context(format!("waited {seconds} s for {what}")));
+            }
+            // Quick at first, and cheap in a long wait: the cores are shared with what is waited for.
+            Err(_) => {
+                thread::sleep((started.elapsed() / 8).clamp(Duration::from_millis(20), Duration::from_millis(300)))
+            }
+        }
+    }
+}
+
+/// Writes a file and the directories above it.
+pub(crate) fn write(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> Result<()> {
+    let path = path.as_ref();
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    fs::write(path, contents).with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Removes a directory tree if it is there.
+pub(crate) fn remove_tree(path: &Path) -> Result<()> {
+    if path.exists() {
+        fs::remove_dir_all(path).with_context(|| format!("cannot remove {}", path.display()))?;
+    }
+    Ok(())
+}
+
+/// The last lines of a log, for an error message.
+pub(crate) fn tail(log: &Path) -> String {
+    let text = fs::read_to_string(log).unwrap_or_default();
+    let lines: Vec<_> = text.lines().collect();
+    format!("{} ends with:\n{}", log.display(), lines[lines.len().saturating_sub(15)..].join("\n"))
+}
+
+/// A file's SHA-256 in hexadecimal. The program is many times faster than an unoptimised crate.
+pub(crate) fn sha256(file: &Path) -> Result<String> {
+    let output = Command::new("sha256sum").stdin(File::open(file)?).output().context("cannot start sha256sum")?;
+    ensure!(output.status.success(), "sha256sum cannot read {}", file.display());
+    Ok(String::from_utf8_lossy(&output.stdout).chars().take(64).collect())
+}

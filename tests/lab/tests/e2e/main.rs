@@ -1,0 +1,5 @@
+//! End-to-end tests: real pods and packets in the lab. Start from [`harness`].
+
+mod harness;
+
+mod lab;
