@@ -137,7 +137,7 @@ impl Cloud {
         }
     }
 
-    /// Creates or replaces a resource. As in the recordings, writing the same again leaves the ETag alone.
+    /// Creates or replaces a resource. As in the recordings, writing the same again moves only a VM's ETag.
     fn store(&mut self, id: &Id, body: Value, state: State) -> &mut Resource {
         self.serial += 1;
         let resource = self.resources.entry(id.clone()).or_insert_with(|| Resource {
@@ -150,7 +150,7 @@ impl Cloud {
             provisioned: false,
             next_instance: 0,
         });
-        resource.version += u64::from(resource.body != body);
+        resource.version += u64::from(resource.body != body || id.kind() == Kind::Vm);
         resource.body = body;
         resource.state = state;
         resource

@@ -16,7 +16,7 @@ const PREEMPTED: &str = "OperationPreempted";
 pub(super) struct Operation {
     name: String,
     target: Id,
-    /// The instances that a scale set's operation creates, updates or deletes.
+    /// The children, such as a scale set's instances, that it creates, updates or deletes.
     members: Vec<Id>,
     started: Timestamp,
     due: Instant,
@@ -147,6 +147,7 @@ impl Cloud {
             }
             Ok(_) if resource.state == State::Deleting => self.erase(id),
             Ok(attachments) => {
+                resource.version += u64::from(id.kind() == Kind::Vm && !resource.provisioned);
                 resource.state = State::Succeeded;
                 resource.provisioned = true;
                 if let Some(attachments) = attachments {

@@ -40,7 +40,7 @@ impl Cloud {
             Kind::Nic => self.put_nic(&id, body)?,
             Kind::Prefix => self.put_prefix(&id, body)?,
             Kind::PublicAddress => self.put_public_address(&id, body)?,
-            _ => self.put_plain(&id, body)?,
+            _ => members = self.put_plain(&id, body)?,
         }
         if before.is_none() && kind.is_compute() {
             self.set_state(&id, State::Creating);
@@ -56,10 +56,14 @@ impl Cloud {
             _ => (before == Some(State::Succeeded), true),
         };
         let operation = self.begin(request, &id, members);
-        if at_once {
+        if at_once && kind != Kind::Vm {
             self.finish(operation);
         }
         let mut answer = self.show(request, &id)?;
+        // A VM answers `Updating` even where there is nothing to wait for.
+        if at_once && kind == Kind::Vm {
+            self.finish(operation);
+        }
         answer.status = if before.is_some() { 200 } else { 201 };
         if !kind.is_compute() {
             answer.headers.remove("etag");
@@ -88,6 +92,7 @@ impl Cloud {
     fn spelling(&self, id: &Id) -> Id {
         match self.resources.get(id).or_else(|| self.resources.get(&id.parent())) {
             Some(Resource { id: known, .. }) => Id::new(&format!("{known}{}", &id.as_str()[known.as_str().len()..])),
+            None if id.kind() == Kind::Group => id.parent().child("resourceGroups", id.name()),
             None => id.clone(),
         }
     }
@@ -140,8 +145,9 @@ impl Cloud {
         Ok(())
     }
 
-    /// Replaces a resource, and with it the children that its body holds.
-    fn put_plain(&mut self, id: &Id, mut body: Value) -> Result<(), Error> {
+    /// Replaces a resource, and with it the children that its body holds, which it returns.
+    fn put_plain(&mut self, id: &Id, mut body: Value) -> Result<Vec<Id>, Error> {
+        let mut members = Vec::new();
         if let Some(collection) = id.kind().embedded() {
             let mut children = Vec::new();
             for child in items(&take(&mut body["properties"], collection).unwrap_or_default()) {
@@ -154,16 +160,18 @@ impl Cloud {
             dropped.iter().try_for_each(|old| self.check_unused(old))?;
             dropped.iter().for_each(|old| self.erase(old));
             for (child, child_id) in children {
-                self.store(&child_id, child, State::Succeeded).provisioned = true;
+                self.store(&child_id, child, State::Updating);
+                members.push(child_id);
             }
         }
         self.store(id, body, State::Updating);
-        Ok(())
+        Ok(members)
     }
 }
 
 /// Checks a body's shape, and drops its nulls and what only Azure may set.
 fn clean(kind: Kind, mut body: Value) -> Result<Value, Error> {
+    const NEVER_STORED: [&str; 6] = ["etag", "provisioningState", "resourceGuid", "uniqueId", "vmId", "adminPassword"];
     const OBJECTS: [&str; 6] = [
         "properties",
         "tags",
@@ -179,7 +187,7 @@ fn clean(kind: Kind, mut body: Value) -> Result<Value, Error> {
         malformed = Some("sku".to_owned());
     }
     each_object(&mut body, &mut |fields| {
-        fields.retain(|name, value| !value.is_null() && name != "etag" && name != "provisioningState");
+        fields.retain(|name, value| !value.is_null() && !NEVER_STORED.contains(&&**name));
         for (name, value) in fields.iter() {
             let list_of_objects = value.as_array().is_some_and(|list| list.iter().all(Value::is_object));
             if OBJECTS.contains(&&**name) && !value.is_object() || LISTS.contains(&&**name) && !list_of_objects {
@@ -203,7 +211,7 @@ fn clean(kind: Kind, mut body: Value) -> Result<Value, Error> {
         Kind::Instance => &["networkProfile"],
         _ => &[],
     };
-    for field in derived.iter().chain(&["resourceGuid"]) {
+    for field in derived {
         take(&mut body["properties"], field);
     }
     Ok(body)

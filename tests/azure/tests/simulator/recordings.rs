@@ -62,7 +62,7 @@ fn compare(ours: &Value, real: &Value, at: &str, differences: &mut Vec<String>) 
             for (name, field) in ours.iter().filter(|(name, _)| !OPAQUE.contains(&name.as_str())) {
                 match real.get(name) {
                     Some(_) if FREE.contains(&name.as_str()) => {}
-                    Some(Value::String(name)) if name == lab::SUBSCRIPTION => {}
+                    Some(Value::String(guid)) if guid == lab::SUBSCRIPTION => {}
                     Some(real) => compare(field, real, &format!("{at}/{name}"), differences),
                     None => differences.push(format!("{at}/{name} is invented")),
                 }
@@ -94,8 +94,10 @@ async fn replay(recording: &Value, differences: &mut Vec<String>) {
         }
         let ours =
             send(&azure, method, path, request["headers"]["If-Match"][0].as_str(), &parse(&request["body"])).await;
-        let at = format!("{method} {path}: ");
-        compare(&ours.status.into(), &real["code"], &format!("{at}status"), differences);
+        let at = format!("{method} {}: ", path.replace(lab::SUBSCRIPTION, "…"));
+        // Azure accepted the deletion of one NIC with 200, and of another with 202.
+        let either = method == "DELETE" && path.contains("/networkInterfaces/") && real["code"] == 202;
+        compare(&ours.status.into(), &if either { 200.into() } else { real["code"].clone() }, &at, differences);
         compare(&ours.body, &parse(&real["body"]), &at, differences);
         for header in ["Azure-Asyncoperation", "Location", "Etag"] {
             let (ours, real) = (ours.header(header), real["headers"][header][0].as_str());

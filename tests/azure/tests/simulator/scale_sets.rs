@@ -228,3 +228,30 @@ async fn a_failed_instance_recovers_when_it_is_written_again() {
     wait(&azure, put(&azure, &instance(0), &instance_body(&profile)).await).await;
     assert_eq!(azure.get(&instance(0)).unwrap()["properties"]["provisioningState"], "Succeeded");
 }
+
+#[test]
+fn an_upgrade_brings_the_model_to_old_instances() {
+    let (azure, _, profile) = world(30);
+    let counts = || ["gateway-0", "gateway-1"].map(|name| machine(&azure, name).secondaries.len());
+    azure.put(SET, set_body(&azure, &profile)).unwrap();
+    assert_eq!(azure.request("POST", &format!("{SET}/manualupgrade"), json!({"instanceIds": ["1"]})).status, 202);
+    azure.settle();
+    assert_eq!(counts(), [0, 1]);
+    azure.edit(SET, |set| set["properties"]["upgradePolicy"]["mode"] = json!("Automatic")).unwrap();
+    azure.strip(SET).unwrap();
+    assert_eq!(counts(), [0, 0]);
+}
+
+#[test]
+fn a_nic_holds_256_addresses() {
+    let (azure, _, mut profile) = world(30);
+    let mut write = |count: usize| {
+        let all = profile.pointer_mut(CONFIGURATIONS).unwrap().as_array_mut().unwrap();
+        let entry = |number| json!({"name": format!("c{number}"), "properties": {"subnet": {"id": lab::SUBNET_ID}}});
+        all.extend((all.len()..count).map(entry));
+        azure.put(&instance(0), instance_body(&profile))
+    };
+    write(256).unwrap();
+    assert_eq!(write(257).unwrap_err().code, "IpConfigurationsPerNicLimitReached");
+    assert_eq!(machine(&azure, "gateway-0").secondaries.len(), 255);
+}
