@@ -13,7 +13,7 @@ use crate::{
     images,
     inside::STATE,
     process::{Run, wait_for, write},
-    workload::items,
+    workload::{condition, items},
 };
 
 /// The namespace of the release, which is called `mooring`.
@@ -61,9 +61,13 @@ impl Lab {
                 let current = status["observedGeneration"] == object["metadata"]["generation"];
                 ensure!(current && counts.map(Some) == [wanted; 2], "{workload}: {status}");
             }
-            let pods = self.mooring_pods()?;
-            let leaving = pods.iter().find(|pod| !pod["metadata"]["deletionTimestamp"].is_null());
-            leaving.map_or(Ok(()), |pod| anyhow::bail!("{} is still ending", pod["metadata"]["name"]))
+            // Those counts lag behind a pod that has just been deleted or has just died.
+            for pod in self.mooring_pods()? {
+                let (metadata, ready) = (&pod["metadata"], condition(&pod, "Ready"));
+                ensure!(metadata["deletionTimestamp"].is_null(), "{} is still ending", metadata["name"]);
+                ensure!(ready["status"] == "True", "{}: {}", metadata["name"], ready["message"]);
+            }
+            Ok(())
         });
         ready.with_context(|| self.diagnose(NAMESPACE))
     }

@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::{
     Lab, Options, PodSpec,
     addresses::{INTERNET, ORDINARY_EGRESS},
-    checkout, wait_for,
+    checkout,
 };
 
 const FURTHER: &str = "
@@ -40,10 +40,8 @@ fn show(lab: &Lab) -> Result<()> {
     let pod = |name| PodSpec::new(name).script(&format!("wget -qO- -T 10 http://{INTERNET}/"));
     namespace.pods([pod("annotated").gateway("partner"), pod("plain")])?;
     let seen = |pod: &str| -> Result<IpAddr> {
-        let log = wait_for("the pod's answer", 30, || {
-            Some(namespace.log(pod)?).filter(|log| log.ends_with('\n')).context("none")
-        })?;
-        log.trim().parse().with_context(|| format!("the {pod} pod says {log:?}"))
+        let log = namespace.first_line(pod)?;
+        log.parse().with_context(|| format!("the {pod} pod says {log:?}"))
     };
     let (annotated, plain) = (seen("annotated")?, seen("plain")?);
     println!("\nThe gateway's status.egressIpPrefix:    {}", gateway.ranges[0]);

@@ -154,6 +154,13 @@ impl Namespace {
         self.api.text(&format!("{}/log", self.pod_path(pod)))
     }
 
+    /// Waits for the first line that a pod writes.
+    pub fn first_line(&self, pod: &str) -> Result<String> {
+        wait_for(&format!("a line from {pod}"), 30, || {
+            Ok(self.log(pod)?.split_once('\n').context("none")?.0.to_owned())
+        })
+    }
+
     /// Waits for an event on the object `name` whose message contains `text`, and returns the message.
     pub fn event(&self, name: &str, text: &str) -> Result<String> {
         wait_for(&format!("an event on {name} that says {text:?}"), 90, || {
@@ -212,6 +219,11 @@ impl PodSpec {
     pub fn script(mut self, script: &str) -> Self {
         self.0["spec"]["containers"][0]["command"] = json!(["sh", "-c", format!("{script}\nexec sleep 86400")]);
         self
+    }
+
+    /// Answers HTTP on port 80 with `word`.
+    pub fn serving(self, word: &str) -> Self {
+        self.script(&format!("echo {word} >/tmp/index.html; httpd -h /tmp"))
     }
 }
 

@@ -7,6 +7,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use mooring_azure_sim::{
+    Machine, Secondary,
+    lab::{GROUP, SUBNET_ID},
+};
 use mooring_lab::{
     Lab, Options, PodSpec, Run,
     addresses::{INTERNET, INTERNET_2, INTERNET_V6, ORDINARY_EGRESS, ORDINARY_EGRESS_V6, PEER},
@@ -79,6 +83,20 @@ fn the_fabric_drops_and_reports_a_source_that_is_not_the_nics() {
 }
 
 #[test]
+fn the_api_server_and_internet_reach_pods() {
+    shared(|t| {
+        let pod = t.pod(PodSpec::new("server").serving("hello"))?;
+        // The proxy takes the same path as a webhook call.
+        let page = wait_for("the server", 20, || t.api.text(&format!("{}:80/proxy/", t.pod_path("server"))))?;
+        assert_eq!(page, "hello\n");
+        for address in pod.addresses {
+            assert_eq!(t.lab.host("internet")?.enter(|| net::http_get((address, 80)))??, "hello");
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn nodes_share_no_link() {
     shared(|t| {
         let (node, other) = (t.lab.host("worker-0")?, t.lab.node("gateway-0")?.address);
@@ -112,7 +130,7 @@ fn a_command_gets_the_callers_directory_and_input_and_passes_on_its_output_and_s
 
 /// In a second lab, without Mooring, which also shows that labs run side by side.
 #[test]
-fn nodes_follow_cables_power_and_the_scale_set_and_down_leaves_nothing() {
+fn nodes_follow_cables_power_and_azures_state_and_down_leaves_nothing() {
     shared(|_| {
         let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
         let lab = Lab::at(&directory)?;
@@ -151,9 +169,47 @@ fn disturb(lab: &Lab) -> Result<()> {
     lab.wait_for_nodes()?;
     let (api, node) = (lab.api()?, "/api/v1/nodes/gateway-0");
     assert_eq!(api.get(node)?["metadata"]["labels"]["kubernetes.azure.com/agentpool"], json!("gwpool"));
+    translate(lab)?;
     lab.stop_api_server()?;
     assert!(api.get(node).is_err());
     lab.scale_gateways(0)?;
     lab.start_api_server()?;
     wait_for("the node to go", 30, || api.find(node)?.is_none().then_some(()).context("it is there"))
+}
+
+/// A secondary address works, and leaves as what Azure says, only while Azure says so.
+fn translate(lab: &Lab) -> Result<()> {
+    let control = |command| lab.azure("POST", "/simulator/control", command);
+    let prefix = control(json!({ "add_prefix": { "group": GROUP, "name": "mine", "length": 31 } }))?;
+    let instance = lab.node("gateway-0")?.id;
+    let mut profile = lab.azure("GET", &instance, Value::Null)?["properties"]["networkProfileConfiguration"].take();
+    let public = json!({ "name": "second", "properties": { "publicIPPrefix": { "id": prefix } } });
+    let second = json!({ "primary": false, "subnet": { "id": SUBNET_ID }, "publicIPAddressConfiguration": public });
+    let configurations = profile["networkInterfaceConfigurations"][0]["properties"]["ipConfigurations"].as_array_mut();
+    configurations.context("no ipConfigurations")?.push(json!({ "name": "second", "properties": second }));
+    lab.azure("PUT", &instance, json!({ "properties": { "networkProfileConfiguration": profile } }))?;
+    let secondary: Secondary = wait_for("the operation", 30, || {
+        let machines: Vec<Machine> = serde_json::from_value(lab.azure("GET", "/simulator/wiring", Value::Null)?)?;
+        machines.into_iter().flat_map(|machine| machine.secondaries).next().context("it still runs")
+    })?;
+
+    let node = lab.host("gateway-0")?;
+    let private = secondary.private;
+    node.sh(&format!("ip address add {private} dev lo; nft insert rule inet host outbound snat ip to {private}"))?;
+    assert_eq!(Some(node.enter(|| net::seen_by(INTERNET))??), secondary.public.map(IpAddr::from));
+    assert_eq!(node.enter(|| net::seen_by(PEER))??, private);
+
+    let nat_gateway = control(json!({ "add_nat_gateway": { "subnet": SUBNET_ID } }))?;
+    assert_eq!(json!(lab.host("gateway-0")?.enter(|| net::seen_by(INTERNET))??), nat_gateway);
+
+    control(json!({ "strip": { "id": instance } }))?;
+    wait_for("the address to stop working", 30, || {
+        node.enter(|| UdpSocket::bind("0.0.0.0:0")?.send_to(b"late", (INTERNET, 9)))??;
+        lab.dropped(jiff::Timestamp::UNIX_EPOCH)?
+            .iter()
+            .find(|packet| packet.source == private)
+            .map(drop)
+            .context("it works")
+    })?;
+    node.sh("nft flush chain inet host outbound").map(drop)
 }

@@ -2,4 +2,8 @@
 
 mod harness;
 
+mod azure;
+mod cluster;
+mod egress;
 mod lab;
+mod refusals;

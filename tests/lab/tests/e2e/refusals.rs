@@ -1,0 +1,65 @@
+//! What cannot work is refused or held, and says why where the user looks.
+
+use anyhow::{Context, Result, ensure};
+use mooring_lab::{PodSpec, addresses::INTERNET, condition, wait_for};
+use serde_json::json;
+
+use crate::harness::{Test, shared};
+
+fn assert_held(t: &Test, pod: &str) -> Result<()> {
+    let pod = t.api.get(&t.pod_path(pod))?;
+    assert_eq!(pod["status"]["containerStatuses"][0]["state"]["waiting"]["reason"], "ContainerCreating");
+    Ok(())
+}
+
+#[test]
+fn an_unknown_gateway_holds_the_pod_with_an_event_until_it_is_made() {
+    shared(|t| {
+        t.apply(PodSpec::new("early").gateway("latecomer").0)?;
+        let message = t.event("early", "latecomer")?;
+        assert!(message.contains("does not exist"), "{message}");
+        assert_held(t, "early")?;
+        let gateway = t.gateway("latecomer", json!({}))?;
+        assert!(gateway.owns(t.running_pod("early")?.seen_by(INTERNET)?));
+        Ok(())
+    });
+}
+
+#[test]
+fn an_unready_gateway_holds_the_pod_with_an_event_that_gives_the_gateways_reason() {
+    shared(|t| {
+        t.apply_gateway("stranded", json!({ "gatewayNodepoolName": "nosuchpool" }))?;
+        wait_for("the gateway to name the pool", 60, || {
+            let gateway = t.api.get(&t.gateway_path("stranded"))?;
+            let ready = condition(&gateway, "Ready");
+            ensure!(ready["status"] == "False" && ready["message"].to_string().contains("nosuchpool"), "{ready}");
+            Ok(())
+        })?;
+        t.apply(PodSpec::new("waiting").gateway("stranded").0)?;
+        let message = t.event("waiting", "nosuchpool")?;
+        assert!(message.contains("stranded"), "{message}");
+        assert_held(t, "waiting")
+    });
+}
+
+#[test]
+fn a_bad_gateway_is_refused_when_applied_with_the_fields_name() {
+    shared(|t| {
+        let prefix = mooring_azure_sim::lab::id("lab", "Microsoft.Network/publicIPPrefixes/mine");
+        for (spec, field) in [
+            (json!({ "gatewayNodepoolName": "" }), "gatewayNodepoolName"),
+            (json!({ "gatewayNodepoolName": "a", "gatewayVmssProfile": { "vmssName": "b" } }), "gatewayVmssProfile"),
+            (json!({ "provisionPublicIps": false, "publicIpPrefixId": prefix }), "provisionPublicIps"),
+            (json!({ "publicIpPrefixId": "mine" }), "publicIpPrefixId"),
+            (json!({ "publicIpPrefixSize": 24 }), "publicIpPrefixSize"),
+            (json!({ "excludeCidrs": ["10.0.0.0/8", "10.0.0.0/33"] }), "excludeCidrs[1]"),
+            (json!({ "defaultRoute": "elsewhere" }), "defaultRoute"),
+            (json!({ "reclaimPolicy": "Recycle" }), "reclaimPolicy"),
+        ] {
+            let refusal = t.apply_gateway("bad", spec.clone()).err().with_context(|| format!("{spec} was accepted"))?;
+            let refusal = refusal.to_string();
+            assert!(refusal.contains("422") && refusal.contains(field), "{spec}: {refusal}");
+        }
+        Ok(())
+    });
+}
