@@ -87,7 +87,10 @@ impl Lab {
     pub fn node(&self, name: &str) -> Result<Node> {
         let nodes = self.nodes()?;
         let names = nodes.iter().map(|node| node.name.as_str()).collect::<Vec<_>>().join(", ");
-        nodes.into_iter().find(|node| node.name == name).ok_or_else(|| anyhow!("{name:?} is not one of {names}"))
+        nodes
+            .into_iter()
+            .find(|node| node.name == name)
+            .ok_or_else(|| anyhow!("{name:?} is not among the nodes [{names}]"))
     }
 
     /// Takes a node's cable out. The node loses its carrier, and the others hear silence.

@@ -43,6 +43,12 @@ pub(crate) fn build_mooring(dir: &Path) -> Result<()> {
     // The plugin runs on the node, whose C library may be older. Only this last link takes the flag.
     add(cargo("rustc", &["--package", "mooring-cni", "--bin", "mooring-cni", "--", "-Ctarget-feature=+crt-static"])?)?;
     image.add(&system_program("nft")?, "usr/sbin/nft")?;
+    // nft looks up protocols by name, and the controller trusts the public authorities.
+    for file in
+        ["/etc/protocols", "/etc/ssl/certs/ca-certificates.crt"].into_iter().filter(|file| Path::new(file).exists())
+    {
+        image.add(Path::new(file), file)?;
+    }
     image.pack("mooring", &[])
 }
 
@@ -96,7 +102,7 @@ impl Image {
             fs::copy(from, to).map(drop).with_context(|| format!("cannot copy {}", from.display()))
         };
         copy(program, path)?;
-        // For a static program ldd fails and lists nothing.
+        // For a static program or a plain file, ldd fails and lists nothing.
         let listing = Command::new("ldd").arg(program).output().context("cannot start ldd")?.stdout;
         let listing = String::from_utf8_lossy(&listing);
         listing.split_whitespace().filter(|word| word.starts_with('/')).try_for_each(|lib| copy(Path::new(lib), lib))

@@ -76,12 +76,12 @@ impl Fabric {
     /// Gives a node's new network namespace its `eth0`. The cable is not yet plugged in.
     pub fn connect(&self, node: &Node, host: &Network) -> Result<()> {
         let addresses = [format!("{}/16", node.address), format!("{}/64 noprefixroute", node.address_v6)];
-        self.cable(&node.name, host, &mac(node.address), &addresses)
+        self.cable(&port(node), host, &mac(node.address), &addresses)
     }
 
     /// Removes a node's cable.
     pub fn disconnect(&self, node: &Node) -> Result<()> {
-        self.network.ip(&format!("link delete {}", node.name))
+        self.network.ip(&format!("link delete {}", port(node)))
     }
 
     /// Brings cables, routes, source checks and address translation in line with `nics`.
@@ -119,13 +119,18 @@ impl Fabric {
     }
 }
 
+/// The fabric's end of a node's cable. It has the node's name where a link's name can hold that.
+fn port(node: &Node) -> String {
+    if node.name.len() < nix::libc::IFNAMSIZ { node.name.clone() } else { format!("node-{:x}", node.address.to_bits()) }
+}
+
 fn mac(address: Ipv4Addr) -> String {
     address.octets().iter().fold("02:00".into(), |mac, octet| format!("{mac}:{octet:02x}"))
 }
 
 /// The `ip` commands for one node's port. Taking a port down removes its routes.
 fn routes(Nic { node, addresses }: &Nic) -> String {
-    let (port, primary, mac, [pods, pods_v6]) = (&node.name, node.address, mac(node.address), node.pods);
+    let (port, primary, mac, [pods, pods_v6]) = (port(node), node.address, mac(node.address), node.pods);
     if !node.plugged {
         return format!("link set {port} down\n");
     }
@@ -146,7 +151,8 @@ fn routes(Nic { node, addresses }: &Nic) -> String {
 
 fn ruleset(nics: &[Nic]) -> String {
     let [mut sources, mut unrouted, mut outbound, mut inbound] = [const { String::new() }; 4];
-    for Nic { node: Node { name, address_v6, pods: [pods, pods_v6], .. }, addresses } in nics {
+    for Nic { node, addresses } in nics {
+        let (name, address_v6, [pods, pods_v6]) = (port(node), node.address_v6, node.pods);
         let own = addresses.keys().map(Ipv4Addr::to_string).collect::<Vec<_>>().join(", ");
         let _ = writeln!(
             sources,

@@ -107,7 +107,7 @@ impl Machines {
 
     fn member(&mut self, name: &str) -> Result<&mut Member> {
         let names = self.members.keys().cloned().collect::<Vec<_>>().join(", ");
-        self.members.get_mut(name).with_context(|| format!("{name:?} is not one of {names}"))
+        self.members.get_mut(name).with_context(|| format!("{name:?} is not among the nodes [{names}]"))
     }
 
     fn program(&mut self) -> Result<()> {

@@ -23,17 +23,15 @@ use serde_json::{Value, json};
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_lab");
 
 static LAB: LazyLock<Result<Lab>> = LazyLock::new(|| {
-    extern "C" fn remove() {
-        if let Err(error) = Lab::locate().and_then(|lab| lab.down()) {
-            eprintln!("cannot remove the lab: {error:#}");
-        }
+    extern "C" fn at_exit() {
+        LAB.iter().for_each(remove);
     }
     let lab = Lab::locate()?;
     if !lab.is_up() {
         lab.up(Path::new(PROGRAM), &Options { tied: true, ..Options::default() })?;
         // The test runner has no hook for its end, and a tied lab by itself goes only a moment after that.
-        // SAFETY: `remove` is a plain function that uses nothing of the threads that have ended.
-        unsafe { nix::libc::atexit(remove) };
+        // SAFETY: `at_exit` is a plain function that uses nothing of the threads that have ended.
+        unsafe { nix::libc::atexit(at_exit) };
     }
     Ok(lab)
 });
@@ -49,7 +47,7 @@ pub struct Test {
 /// Runs a test beside others. It must disturb nothing outside its namespace.
 pub fn shared(body: impl FnOnce(&Test) -> Result<()>) {
     let _turn = TURN.read().unwrap_or_else(|poisoned| poisoned.into_inner());
-    run(body, |_| Ok(()));
+    run(lab(), body, |_| Ok(()));
 }
 
 /// Runs a test alone. Afterwards the API server, power, cables, daemons, the release, cordons and the simulator's faults
@@ -57,7 +55,22 @@ pub fn shared(body: impl FnOnce(&Test) -> Result<()>) {
 pub fn exclusive(body: impl FnOnce(&Test) -> Result<()>) {
     let _turn = TURN.write().unwrap_or_else(|poisoned| poisoned.into_inner());
     let before = release(lab()).unwrap();
-    run(body, |test| restore(test, &before));
+    run(lab(), body, |test| restore(test, &before));
+}
+
+/// Runs a test alone in a new lab of its own: for other sizes or chart values, and for changes that cannot be undone.
+pub fn apart(options: Options, body: impl FnOnce(&Test) -> Result<()>) {
+    /// Removes the lab also when the test panics.
+    struct Own(Lab);
+    impl Drop for Own {
+        fn drop(&mut self) {
+            remove(&self.0);
+        }
+    }
+    let _turn = TURN.write().unwrap_or_else(|poisoned| poisoned.into_inner());
+    let own = Own(Lab::at(Path::new(env!("CARGO_TARGET_TMPDIR")).join(test_name())).unwrap());
+    own.0.up(Path::new(PROGRAM), &Options { tied: true, ..options }).unwrap();
+    run(&own.0, body, |test| test.lab.start_api_server());
 }
 
 impl Test {
@@ -105,11 +118,20 @@ fn lab() -> &'static Lab {
     LAB.as_ref().unwrap_or_else(|error| panic!("the lab does not start: {error:#}"))
 }
 
-fn run(body: impl FnOnce(&Test) -> Result<()>, afterwards: impl FnOnce(&Test) -> Result<()>) {
-    let (lab, started) = (lab(), Timestamp::now());
+fn remove(lab: &Lab) {
+    if let Err(error) = lab.down() {
+        eprintln!("cannot remove the lab: {error:#}");
+    }
+}
+
+fn test_name() -> String {
+    thread::current().name().unwrap_or("test").replace("::", "-").replace('_', "-")
+}
+
+fn run(lab: &Lab, body: impl FnOnce(&Test) -> Result<()>, afterwards: impl FnOnce(&Test) -> Result<()>) {
+    let started = Timestamp::now();
     // The time keeps a second run in the same lab clear of the first one's namespaces and retained prefixes.
-    let name = thread::current().name().unwrap_or("test").replace("::", "-").replace('_', "-");
-    let name = format!("{name:.40}-{:x}", started.as_microsecond() % (1 << 36));
+    let name = format!("{:.40}-{:x}", test_name(), started.as_microsecond() % (1 << 36));
     let test = Test { namespace: lab.namespace(&name).unwrap(), started };
     let outcome = catch_unwind(AssertUnwindSafe(|| body(&test)));
     if !matches!(outcome, Ok(Ok(()))) {

@@ -2,7 +2,7 @@
 
 use std::{
     net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, UdpSocket},
-    path::Path,
+    path::PathBuf,
     process::{Command, Stdio},
 };
 
@@ -14,12 +14,12 @@ use mooring_azure_sim::{
 use mooring_lab::{
     Lab, Options, PodSpec, Run,
     addresses::{INTERNET, INTERNET_2, INTERNET_V6, ORDINARY_EGRESS, ORDINARY_EGRESS_V6, PEER},
-    net, wait_for,
+    items, net, wait_for,
 };
 use serde_json::{Value, json};
 use socket2::{Domain, Socket, Type};
 
-use crate::harness::{PROGRAM, exclusive, shared};
+use crate::harness::{PROGRAM, apart, exclusive, shared};
 
 /// Sends a datagram from any address at all.
 fn forge(source: Ipv4Addr, port: u16) -> std::io::Result<usize> {
@@ -128,24 +128,18 @@ fn a_command_gets_the_callers_directory_and_input_and_passes_on_its_output_and_s
     });
 }
 
-/// In a second lab, without Mooring, which also shows that labs run side by side.
 #[test]
 fn nodes_follow_cables_power_and_azures_state_and_down_leaves_nothing() {
-    shared(|_| {
-        let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
-        let lab = Lab::at(&directory)?;
-        let options = Options { workers: 1, gateways: 0, chart: false, tied: true, ..Options::default() };
-        lab.up(Path::new(PROGRAM), &options)?;
-        let plan: Value = serde_json::from_slice(&std::fs::read(directory.path().join("plan.json"))?)?;
-        let cgroup = Path::new(plan["cgroups"]["groups"][0][1].as_str().context("no cgroup")?);
-        let process = lab.control_plane()?.path("/");
-        assert!(cgroup.exists() && process.exists());
-        let outcome = disturb(&lab);
-        lab.down()?;
-        lab.down()?;
-        assert!(!cgroup.exists() && !process.exists() && !lab.is_up());
-        outcome
+    let mut traces = vec![];
+    apart(Options { workers: 1, gateways: 0, chart: false, ..Options::default() }, |t| {
+        let plan: Value = serde_json::from_slice(&std::fs::read(t.lab.log_dir().with_file_name("plan.json"))?)?;
+        traces
+            .extend(items(&plan["cgroups"]["groups"]).iter().filter_map(|group| group[1].as_str()).map(PathBuf::from));
+        traces.extend([t.lab.control_plane()?.path("/"), t.lab.log_dir().with_file_name("nodes")]);
+        assert!(traces.len() > 2 && traces.iter().all(|trace| trace.exists()), "{traces:?}");
+        disturb(&t.lab)
     });
+    assert!(!traces.iter().any(|trace| trace.exists()), "{traces:?}");
 }
 
 fn disturb(lab: &Lab) -> Result<()> {
