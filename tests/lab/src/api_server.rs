@@ -78,18 +78,19 @@ fn free_ports() -> Result<[u16; 3]> {
     Ok([a.local_addr()?.port(), b.local_addr()?.port(), c.local_addr()?.port()])
 }
 
-/// The two processes, with the cluster's certificate authority.
+/// The control plane's processes, with the cluster's certificate authority.
 pub(crate) struct Servers {
     pub pki: Pki,
     pub api: Api,
     etcd: Child,
-    command: Command,
-    log: PathBuf,
-    running: Option<Child>,
+    logs: PathBuf,
+    /// The API server and then its controllers, each with its log.
+    programs: Vec<(Command, PathBuf)>,
+    running: Vec<Child>,
 }
 
 impl Servers {
-    /// Starts both, with `pki` and `log` under `state` and etcd's files in `data`, and waits until they are ready.
+    /// Starts etcd and the API server, with `pki` and `log` under `state` and etcd's files in `data`, and waits until they are ready.
     pub fn start(bin: &Path, state: &Path, data: &Path, address: SocketAddrV4, etcd_ports: [u16; 2]) -> Result<Self> {
         let server = format!("https://{address}");
         let pki = Pki::create(&state.join("pki"), &server)?;
@@ -122,24 +123,32 @@ impl Servers {
             .args(["kubelet-client-certificate", "kubelet-client-key"].map(|flag| pki.flag(flag, "admin.pem")))
             .arg(pki.flag("service-account-key-file", "tokens.pub"))
             .arg(pki.flag("service-account-signing-key-file", "tokens.key"));
-        let mut servers = Self { pki, api, etcd, command, log: state.join("log/apiserver.log"), running: None };
-        servers.resume()?;
+        let mut servers = Self { pki, api, etcd, logs: state.join("log"), programs: vec![], running: vec![] };
+        servers.add("kube-apiserver", command)?;
         Ok(servers)
     }
 
-    /// Starts the API server unless it runs, and waits until it is ready.
-    pub fn resume(&mut self) -> Result<()> {
-        if self.running.is_none() {
-            self.running = Some(self.command.start(&self.log)?);
-        }
-        wait_for("the API server", 120, || self.api.text("/readyz")).map(drop).with_context(|| tail(&self.log))
+    /// Starts one more program, which from now on stops and starts with the API server. A controller that sat through
+    /// an outage would wait up to a minute before it noticed the end.
+    pub fn add(&mut self, name: &str, command: Command) -> Result<()> {
+        self.programs.push((command, self.logs.join(format!("{name}.log"))));
+        self.resume()
     }
 
-    /// Kills the API server. etcd goes on.
+    /// Starts the programs that do not run, and waits until the API server is ready.
+    pub fn resume(&mut self) -> Result<()> {
+        for (command, log) in &mut self.programs[self.running.len()..] {
+            self.running.push(command.start(log)?);
+            wait_for("the API server", 120, || self.api.text("/readyz")).with_context(|| tail(log))?;
+        }
+        Ok(())
+    }
+
+    /// Kills all but etcd.
     pub fn stop(&mut self) -> Result<()> {
-        if let Some(mut server) = self.running.take() {
-            server.kill()?;
-            server.wait()?;
+        for mut process in self.running.drain(..) {
+            process.kill()?;
+            process.wait()?;
         }
         Ok(())
     }

@@ -51,6 +51,7 @@ impl Lab {
     pub fn wait_for_mooring(&self) -> Result<()> {
         let api = self.api()?;
         let ready = wait_for("Mooring's pods to be ready", 120, || {
+            let mut expected = 0;
             for workload in WORKLOADS {
                 let object = api.get(&format!("/apis/apps/v1/namespaces/{NAMESPACE}/{workload}"))?;
                 let status = &object["status"];
@@ -60,9 +61,12 @@ impl Lab {
                     [["updatedReplicas", "updatedNumberScheduled"], ["readyReplicas", "numberReady"]].map(count);
                 let current = status["observedGeneration"] == object["metadata"]["generation"];
                 ensure!(current && counts.map(Some) == [wanted; 2], "{workload}: {status}");
+                expected += counts[0];
             }
             // Those counts lag behind a pod that has just been deleted or has just died.
-            for pod in self.mooring_pods()? {
+            let pods = self.mooring_pods()?;
+            ensure!(pods.len() as u64 >= expected, "there are {} of {expected}", pods.len());
+            for pod in pods {
                 let (metadata, ready) = (&pod["metadata"], condition(&pod, "Ready"));
                 ensure!(metadata["deletionTimestamp"].is_null(), "{} is still ending", metadata["name"]);
                 ensure!(ready["status"] == "True", "{}: {}", metadata["name"], ready["message"]);

@@ -119,7 +119,7 @@ impl Lab {
         self.power_on(node)
     }
 
-    /// Kills the API server.
+    /// Kills the API server, with the controller manager and the scheduler.
     pub fn stop_api_server(&self) -> Result<()> {
         self.ask(Request::ApiServer { running: false })
     }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use serde_json::json;
 
 use crate::{Lab, NAMESPACE, process::wait_for, workload::items};
@@ -21,7 +21,8 @@ impl Lab {
         Ok(matching.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
     }
 
-    /// Sends `signal`, such as `KILL`, `STOP` or `CONT`, to the daemon on `node`. kubelet restarts one that dies.
+    /// Sends `signal`, such as `KILL`, `STOP` or `CONT`, to the daemon on `node`. kubelet restarts one that dies;
+    /// [`start_daemon`](Self::start_daemon) hurries that up.
     pub fn signal_daemon(&self, node: &str, signal: &str) -> Result<()> {
         let daemons = self.processes(node, "mooring-daemon")?;
         ensure!(!daemons.is_empty(), "no daemon runs on {node}");
@@ -42,8 +43,6 @@ impl Lab {
         let host = self.host(node)?;
         if wait_for("containerd", 60, || host.sh(&format!("{IMAGES} list --quiet")))?.contains(HELD) {
             host.sh(&format!("{IMAGES} tag --force {HELD} {IMAGE}; {IMAGES} remove {HELD}"))?;
-            // Any change to the pod spares kubelet's ten seconds between attempts. Without an API server, it takes those.
-            drop(self.touch_daemon_pod(node));
         }
         Ok(())
     }
@@ -52,7 +51,11 @@ impl Lab {
     pub fn start_daemon(&self, node: &str) -> Result<()> {
         self.release_daemon(node)?;
         wait_for("the daemon to start", 90, || {
-            ensure!(!self.processes(node, "mooring-daemon")?.is_empty(), "none runs on {node}");
+            if self.processes(node, "mooring-daemon")?.is_empty() {
+                // kubelet tries again at any change to the pod. Without an API server, it does so every 10 to 15 s.
+                self.touch_daemon_pod(node)?;
+                bail!("none runs on {node}");
+            }
             Ok(())
         })
     }

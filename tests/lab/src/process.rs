@@ -53,6 +53,8 @@ impl Run for Command {
 
 fn describe(command: &Command) -> String {
     let words = [command.get_program()].into_iter().chain(command.get_args());
+    // `nsenter`, five namespaces and `env -C DIR` only lead up to the command that matters.
+    let words = words.skip(if command.get_program() == "nsenter" { 9 } else { 0 });
     words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ")
 }
 

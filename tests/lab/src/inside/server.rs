@@ -30,7 +30,6 @@ use crate::{
     api_server::Servers,
     control::{Request, SOCKET},
     lifecycle::Plan,
-    process::Run,
 };
 
 /// How many times faster than Azure the simulator runs its operations and refills its budgets.
@@ -105,27 +104,23 @@ pub fn serve(lab: &Lab) -> Result<()> {
 fn start_kubernetes() -> Result<Servers> {
     let (bin, state) = (Path::new(TOOLS).join("bin"), Path::new(STATE));
     let address = SocketAddrV4::new(CONTROL_PLANE, API_PORT);
-    let servers = Servers::start(&bin, state, Path::new("/run/etcd"), address, [2379, 2380])?;
-    let pki = &servers.pki;
-    pki.issue("proxy", "system:kube-proxy", None, &[])?;
-    let start = |name: &str, arguments: &[String]| {
-        pki.issue(name, &format!("system:{name}"), None, &[])?;
-        Command::new(bin.join(name))
-            .args([&pki.flag("kubeconfig", &format!("{name}.conf")), "--leader-elect=false", "--secure-port=0"])
-            .args(["--kube-api-qps=200", "--kube-api-burst=400"])
-            .args(arguments)
-            .start(&state.join(format!("log/{name}.log")))
-    };
-    start("kube-scheduler", &[])?;
-    start(
-        "kube-controller-manager",
-        &[
-            "--use-service-account-credentials".into(),
-            "--flex-volume-plugin-dir=/run/flex".into(),
-            pki.flag("service-account-private-key-file", "tokens.key"),
-            pki.flag("root-ca-file", "ca.crt"),
-        ],
-    )?;
+    let mut servers = Servers::start(&bin, state, Path::new("/run/etcd"), address, [2379, 2380])?;
+    servers.pki.issue("proxy", "system:kube-proxy", None, &[])?;
+    let manager = vec![
+        "--use-service-account-credentials".into(),
+        "--flex-volume-plugin-dir=/run/flex".into(),
+        // The pinned etcd cannot stream lists, and every attempt would be logged as an error.
+        "--feature-gates=WatchListClient=false".into(),
+        servers.pki.flag("service-account-private-key-file", "tokens.key"),
+        servers.pki.flag("root-ca-file", "ca.crt"),
+    ];
+    for (name, arguments) in [("kube-controller-manager", manager), ("kube-scheduler", vec![])] {
+        servers.pki.issue(name, &format!("system:{name}"), None, &[])?;
+        let mut command = Command::new(bin.join(name));
+        command.arg(servers.pki.flag("kubeconfig", &format!("{name}.conf"))).args(arguments);
+        command.args(["--leader-elect=false", "--secure-port=0", "--kube-api-qps=200", "--kube-api-burst=400"]);
+        servers.add(name, command)?;
+    }
     Ok(servers)
 }
 
