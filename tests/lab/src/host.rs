@@ -43,7 +43,9 @@ impl Host {
         for (flag, file) in [("mount", "mnt"), ("uts", "uts"), ("ipc", "ipc"), ("pid", "pid_for_children")] {
             command.arg(format!("--{flag}={}/ns/{file}", self.process.display()));
         }
-        command.arg(format!("--net={}", self.netns.display())).args(["env", "-C"]).arg(directory).arg(program);
+        command.arg(format!("--net={}", self.netns.display()));
+        // nsenter forks and forwards no signal, so killing it would leave the program running.
+        command.args(["setpriv", "--pdeathsig=TERM", "env", "-C"]).arg(directory).arg(program);
         // The caller's proxies are out of reach, and its own clusters must stay so.
         for (name, _) in env::vars_os() {
             let lower = name.to_string_lossy().to_lowercase();

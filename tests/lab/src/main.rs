@@ -149,7 +149,7 @@ impl Values {
 }
 
 impl Program {
-    /// Becomes the command, so that its streams, signals and exit status are the caller's.
+    /// Becomes the command, so that its streams and exit status are the caller's.
     fn exec(&self, host: &Host) -> Result<()> {
         let here = env::current_dir()?;
         // A node has its own /opt and /var/lib.

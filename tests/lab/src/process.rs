@@ -53,8 +53,9 @@ impl Run for Command {
 
 fn describe(command: &Command) -> String {
     let words = [command.get_program()].into_iter().chain(command.get_args());
-    // `nsenter`, five namespaces and `env -C DIR` only lead up to the command that matters.
-    let words = words.skip(if command.get_program() == "nsenter" { 9 } else { 0 });
+    // On a host, everything up to `env -C DIR` only leads to the command that matters.
+    let lead = command.get_args().position(|word| word == "-C").filter(|_| command.get_program() == "nsenter");
+    let words = words.skip(lead.map_or(0, |position| position + 3));
     words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ")
 }
 
