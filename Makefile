@@ -3,7 +3,7 @@ LAB := cargo run --quiet --bin lab --
 # The end-to-end tests mostly wait, so they gain from more threads than cores.
 export RUST_TEST_THREADS ?= 6
 
-.PHONY: demo test lint linux
+.PHONY: demo test test-kernel lint linux
 
 demo: linux
 	cargo run --bin lab -- demo
@@ -11,6 +11,9 @@ demo: linux
 test: linux
 	$(LAB) tools >/dev/null
 	cargo test --workspace --no-fail-fast
+
+test-kernel: linux
+	cargo test --workspace --test kernel -- --nocapture
 
 lint: linux
 	cargo fmt --all --check

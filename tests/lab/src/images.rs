@@ -52,13 +52,18 @@ pub(crate) fn build_mooring(dir: &Path) -> Result<()> {
     image.pack("mooring", &[])
 }
 
-fn system_program(name: &str) -> Result<PathBuf> {
+pub(crate) fn system_program(name: &str) -> Result<PathBuf> {
     tools::find(name, SYSTEM_PATH).with_context(|| format!("{name} is not installed"))
 }
 
 /// Runs a cargo command, with its progress on standard error, and returns the programs that it made.
 fn cargo(verb: &str, arguments: &[&str]) -> Result<Vec<PathBuf>> {
     let profile = setting("MOORING_LAB_PROFILE").map_or("release".into(), |name| name.to_lowercase());
+    cargo_in(&profile, verb, arguments)
+}
+
+/// The same in a given profile.
+pub(crate) fn cargo_in(profile: &str, verb: &str, arguments: &[&str]) -> Result<Vec<PathBuf>> {
     let mut cargo = Command::new(setting("CARGO").unwrap_or("cargo".into()));
     // `cargo run` and `cargo test` describe this crate in the environment. Build scripts that watch those variables
     // would run again, and everything above them would be compiled again.
@@ -67,7 +72,7 @@ fn cargo(verb: &str, arguments: &[&str]) -> Result<Vec<PathBuf>> {
             cargo.env_remove(name);
         }
     }
-    cargo.current_dir(checkout()).args([verb, "--profile", &profile, "--message-format=json-render-diagnostics"]);
+    cargo.current_dir(checkout()).args([verb, "--profile", profile, "--message-format=json-render-diagnostics"]);
     let output = cargo.args(arguments).stderr(Stdio::inherit()).output().context("cannot start cargo")?;
     ensure!(output.status.success(), "Mooring does not build");
     let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();
@@ -75,10 +80,10 @@ fn cargo(verb: &str, arguments: &[&str]) -> Result<Vec<PathBuf>> {
 }
 
 /// An image of one layer, being put together next to where its archive goes.
-struct Image(TempDir);
+pub(crate) struct Image(TempDir);
 
 impl Image {
-    fn new(dir: &Path) -> Result<Self> {
+    pub fn new(dir: &Path) -> Result<Self> {
         fs::create_dir_all(dir)?;
         let image = Self(TempDir::new_in(dir)?);
         let root = image.root();
@@ -90,12 +95,12 @@ impl Image {
         Ok(image)
     }
 
-    fn root(&self) -> PathBuf {
+    pub fn root(&self) -> PathBuf {
         self.0.path().join("root")
     }
 
     /// Copies `program` to `path`, and the libraries that it loads to where they are on this machine.
-    fn add(&self, program: &Path, path: &str) -> Result<()> {
+    pub fn add(&self, program: &Path, path: &str) -> Result<()> {
         let copy = |from: &Path, to: &str| {
             let to = self.root().join(to.trim_start_matches('/'));
             to.parent().map_or(Ok(()), fs::create_dir_all)?;

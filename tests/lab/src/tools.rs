@@ -68,7 +68,12 @@ pub fn install_pinned() -> Result<PathBuf> {
 
 /// Installs the distribution's packages that the lab needs and the machine lacks.
 pub fn install_packages() -> Result<()> {
-    let missing = PACKAGES.iter().filter(|(program, _)| find(program, SYSTEM_PATH).is_none());
+    install(PACKAGES)
+}
+
+/// Installs the package of each of these programs that the machine lacks.
+pub(crate) fn install(programs: &[(&str, &str)]) -> Result<()> {
+    let missing = programs.iter().filter(|(program, _)| find(program, SYSTEM_PATH).is_none());
     let (programs, packages): (Vec<_>, Vec<_>) = missing.copied().unzip();
     if programs.is_empty() {
         return Ok(());
