@@ -23,7 +23,7 @@ const WORKLOADS: [&str; 2] = ["deployments/mooring-controller", "daemonsets/moor
 impl Lab {
     /// Installs or upgrades the chart with the lab's values and then `arguments`, and waits until Mooring is ready.
     pub fn install(&self, arguments: &[String]) -> Result<()> {
-        self.helm_upgrade(arguments)?;
+        self.install_without_waiting(arguments)?;
         self.wait_for_mooring()
     }
 
@@ -37,7 +37,7 @@ impl Lab {
         // A rolling restart would wait for pods that never become ready, which is what is being debugged.
         let api = self.api()?;
         let old = self.mooring_pods()?;
-        self.helm_upgrade(arguments)?;
+        self.install_without_waiting(arguments)?;
         old.iter().try_for_each(|pod| api.delete(&pod_path(pod)))?;
         self.wait_for_mooring()
     }
@@ -100,7 +100,8 @@ impl Lab {
         Ok(items(&self.api()?.get(&format!("/api/v1/namespaces/{NAMESPACE}/pods"))?["items"]).to_vec())
     }
 
-    fn helm_upgrade(&self, arguments: &[String]) -> Result<()> {
+    /// The first half of [`install`](Self::install).
+    pub fn install_without_waiting(&self, arguments: &[String]) -> Result<()> {
         let values = json!({
             "common": { "imageRepository": "localhost", "imageTag": "lab", "imagePullPolicy": "Never" },
             "config": {

@@ -38,9 +38,11 @@ impl Lab {
         })
     }
 
-    /// Undoes [`stop_daemon`](Self::stop_daemon) if need be, without waiting.
+    /// Undoes [`stop_daemon`](Self::stop_daemon) and a `STOP` signal if need be, without waiting.
     pub fn release_daemon(&self, node: &str) -> Result<()> {
         let host = self.host(node)?;
+        // It fails where none runs.
+        drop(self.signal_daemon(node, "CONT"));
         if wait_for("containerd", 60, || host.sh(&format!("{IMAGES} list --quiet")))?.contains(HELD) {
             host.sh(&format!("{IMAGES} tag --force {HELD} {IMAGE}; {IMAGES} remove {HELD}"))?;
         }

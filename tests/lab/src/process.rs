@@ -37,7 +37,8 @@ impl Run for Command {
             scope.spawn(move || stdin.write_all(input.as_bytes()));
             child.wait_with_output()
         })?;
-        let errors = String::from_utf8_lossy(&output.stderr);
+        // A CNI plugin, for one, explains itself on standard output.
+        let errors = String::from_utf8_lossy(if output.stderr.is_empty() { &output.stdout } else { &output.stderr });
         ensure!(output.status.success(), "`{}` failed ({}): {}", describe(self), output.status, errors.trim());
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     }

@@ -1,6 +1,6 @@
 //! The main job: which address `internet` sees.
 
-use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::net::SocketAddr;
 
 use anyhow::{Context, ensure};
 use mooring_azure_sim::{Command, lab};
@@ -11,7 +11,7 @@ use mooring_lab::{
 };
 use serde_json::{Value, json};
 
-use crate::harness::shared;
+use crate::{checks::*, harness::shared};
 
 #[test]
 fn an_annotated_pod_leaves_from_the_prefix_from_its_first_packet_and_a_plain_pod_does_not() {
@@ -26,16 +26,11 @@ fn an_annotated_pod_leaves_from_the_prefix_from_its_first_packet_and_a_plain_pod
         assert_eq!(t.first_line("plain")?, ORDINARY_EGRESS.to_string());
 
         let port = t.port();
-        annotated.enter(|| UdpSocket::bind("0.0.0.0:0")?.send_to(b"datagram", (INTERNET, port)))??;
-        assert!(t.flows_to(port)?.iter().all(|flow| gateway.owns(flow.source)));
+        annotated.enter(|| datagram(port))??;
+        came_only_from(t, port, &[&gateway])?;
         assert_eq!(annotated.enter(|| net::upload(INTERNET, 2 << 20))??, 2 << 20);
         assert_eq!(annotated.enter(|| net::download(INTERNET, 2 << 20))??, 2 << 20);
-
-        let inner = |source: IpAddr| matches!(source, IpAddr::V4(v4) if v4.octets()[0] >= 240);
-        let mut leaked = t.dropped()?;
-        leaked.retain(|packet| packet.source == annotated.address() || inner(packet.source));
-        assert_eq!(leaked, []);
-        Ok(())
+        nothing_untranslated(t, &annotated)
     });
 }
 

@@ -2,8 +2,17 @@
 
 mod harness;
 
+mod admission;
 mod azure;
+mod bystanders;
+mod checks;
 mod cluster;
 mod egress;
+mod hosts;
+mod isolation;
 mod lab;
+mod leaks;
+mod live;
+mod policy;
 mod refusals;
+mod state;

@@ -1,16 +1,10 @@
 //! What cannot work is refused or held, and says why where the user looks.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, ensure};
 use mooring_lab::{PodSpec, addresses::INTERNET, condition, wait_for};
 use serde_json::json;
 
-use crate::harness::{Test, shared};
-
-fn assert_held(t: &Test, pod: &str) -> Result<()> {
-    let pod = t.api.get(&t.pod_path(pod))?;
-    assert_eq!(pod["status"]["containerStatuses"][0]["state"]["waiting"]["reason"], "ContainerCreating");
-    Ok(())
-}
+use crate::{checks::is_held, harness::shared};
 
 #[test]
 fn an_unknown_gateway_holds_the_pod_with_an_event_until_it_is_made() {
@@ -18,7 +12,7 @@ fn an_unknown_gateway_holds_the_pod_with_an_event_until_it_is_made() {
         t.apply(PodSpec::new("early").gateway("latecomer").0)?;
         let message = t.event("early", "latecomer")?;
         assert!(message.contains("does not exist"), "{message}");
-        assert_held(t, "early")?;
+        is_held(t, "early")?;
         let gateway = t.gateway("latecomer", json!({}))?;
         assert!(gateway.owns(t.running_pod("early")?.seen_by(INTERNET)?));
         Ok(())
@@ -38,7 +32,7 @@ fn an_unready_gateway_holds_the_pod_with_an_event_that_gives_the_gateways_reason
         t.apply(PodSpec::new("waiting").gateway("stranded").0)?;
         let message = t.event("waiting", "nosuchpool")?;
         assert!(message.contains("stranded"), "{message}");
-        assert_held(t, "waiting")
+        is_held(t, "waiting")
     });
 }
 

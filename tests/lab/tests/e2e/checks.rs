@@ -1,0 +1,140 @@
+//! Ways to judge a pod's traffic by what `internet` saw.
+
+use std::{
+    io::{self, ErrorKind},
+    net::{IpAddr, SocketAddr, TcpListener, TcpStream, UdpSocket},
+    sync::mpsc::{self, RecvTimeoutError},
+    thread::{self, JoinHandle},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use mooring_lab::{
+    Gateway, Pod,
+    addresses::{HTTP_PORT, INTERNET},
+    net, wait_for,
+};
+use mooring_netns::Netns;
+
+use crate::harness::Test;
+
+/// Long enough for an answer that is on its way.
+pub const MOMENT: Duration = Duration::from_millis(500);
+/// The primary CNI's configuration on a node.
+pub const CHAIN: &str = "/etc/cni/net.d/10-lab.conflist";
+/// The prefix of a command that runs in a worker's router namespace.
+pub const IN_ROUTER: &str = "nsenter --net=/run/mooring/netns/router";
+/// The prefix of a command that runs in a gateway node's NAT namespace.
+pub const IN_NAT: &str = "nsenter --net=/run/mooring/netns/nat";
+
+/// A pod that starts a TCP and a UDP flow to `internet` every few milliseconds, so that no gap goes unused.
+pub struct Chatter {
+    port: u16,
+    stop: mpsc::Sender<()>,
+    thread: JoinHandle<io::Result<()>>,
+}
+
+impl Chatter {
+    /// Starts, and waits until the first flow has arrived.
+    pub fn start(t: &Test, pod: &Pod) -> Result<Self> {
+        let (port, netns, (stop, stopped)) = (t.port(), pod.netns.try_clone()?, mpsc::channel());
+        let talk = move || {
+            while stopped.recv_timeout(Duration::from_millis(10)) == Err(RecvTimeoutError::Timeout) {
+                drop(datagram(port));
+                drop(TcpStream::connect_timeout(&(INTERNET, port).into(), Duration::from_millis(5)));
+            }
+        };
+        let chatter = Self { port, stop, thread: thread::spawn(move || netns.enter(talk)) };
+        t.flows_to(port).map(|_| chatter)
+    }
+
+    /// Stops, and checks that all that arrived came from one of `gateways`.
+    pub fn came_only_from(self, t: &Test, gateways: &[&Gateway]) -> Result<()> {
+        drop(self.stop);
+        self.thread.join().expect("it does not panic")?;
+        came_only_from(t, self.port, gateways)
+    }
+}
+
+/// Checks that something reached `port`, and that all of it came from one of `gateways`.
+pub fn came_only_from(t: &Test, port: u16, gateways: &[&Gateway]) -> Result<()> {
+    let wrong = t.flows_to(port)?.into_iter().find(|flow| !gateways.iter().any(|gateway| gateway.owns(flow.source)));
+    ensure!(wrong.is_none(), "internet saw a wrong address: {wrong:?}");
+    Ok(())
+}
+
+/// Checks that nothing has reached `port`.
+pub fn nothing_reached(t: &Test, port: u16) -> Result<()> {
+    let flow = t.witness()?.into_iter().find(|flow| flow.destination_port == Some(port));
+    ensure!(flow.is_none(), "internet saw {flow:?}");
+    Ok(())
+}
+
+/// Checks that no node has put the pod's address, or one from inside the tunnels, on the wire.
+pub fn nothing_untranslated(t: &Test, pod: &Pod) -> Result<()> {
+    let inner = |source: IpAddr| matches!(source, IpAddr::V4(v4) if v4.octets()[0] >= 240);
+    let packet = t.dropped()?.into_iter().find(|packet| pod.addresses.contains(&packet.source) || inner(packet.source));
+    ensure!(packet.is_none(), "the fabric saw {packet:?}");
+    Ok(())
+}
+
+/// Starts a new UDP flow to `internet`.
+pub fn datagram(port: u16) -> io::Result<usize> {
+    UdpSocket::bind("0.0.0.0:0")?.send_to(b"datagram", (INTERNET, port))
+}
+
+/// Checks that a connection fails with an error. One that hangs does not count.
+pub fn refused(pod: &Pod, to: impl Into<SocketAddr>) -> Result<()> {
+    let to = to.into();
+    // Short of the first retransmission, so the refusal answers the first packet.
+    match pod.enter(|| TcpStream::connect_timeout(&to, Duration::from_millis(900)))? {
+        Ok(_) => bail!("{} connects to {to}", pod.name),
+        Err(error) if error.kind() == ErrorKind::TimedOut => bail!("{}'s connection to {to} hangs", pod.name),
+        Err(_) => Ok(()),
+    }
+}
+
+/// Waits until the pod's connections to `internet` are refused.
+pub fn becomes_refused(pod: &Pod) -> Result<()> {
+    wait_for("connections to be refused", 30, || refused(pod, (INTERNET, HTTP_PORT)))
+}
+
+/// Waits until `internet`, reached at `server`, sees the pod at an address that is `right`.
+pub fn becomes(pod: &Pod, server: impl Into<IpAddr>, right: impl Fn(IpAddr) -> bool) -> Result<()> {
+    let server = server.into();
+    wait_for(&format!("{server} to see {} at the right address", pod.name), 30, || {
+        pod.enter(|| TcpStream::connect_timeout(&(server, HTTP_PORT).into(), MOMENT))??;
+        let seen = pod.seen_by(server)?;
+        ensure!(right(seen), "it sees {seen}");
+        Ok(())
+    })
+}
+
+/// Waits until the pod leaves by `gateway`.
+pub fn comes_to_use(pod: &Pod, gateway: &Gateway) -> Result<()> {
+    becomes(pod, INTERNET, |seen| gateway.owns(seen))
+}
+
+/// Connects `client` to a new listener on `address` in `server`. Returns the client's end, then the server's.
+pub fn pair(client: &Netns, server: &Netns, address: impl Into<IpAddr>) -> Result<(TcpStream, TcpStream)> {
+    let address = address.into();
+    let listener = server.enter(|| TcpListener::bind((address, 0)))??;
+    let near =
+        client.enter(|| net::connect(listener.local_addr()?))?.with_context(|| format!("cannot reach {address}"))?;
+    let (far, _) = listener.accept()?;
+    far.set_read_timeout(Some(net::PATIENCE))?;
+    Ok((near, far))
+}
+
+/// Checks that a byte gets from one end of a connection to the other.
+pub fn carries(mut from: &TcpStream, mut to: &TcpStream) -> io::Result<()> {
+    io::Write::write_all(&mut from, b"x")?;
+    io::Read::read_exact(&mut to, &mut [0])
+}
+
+/// Checks that a pod still waits for its network.
+pub fn is_held(t: &Test, pod: &str) -> Result<()> {
+    let state = t.api.get(&t.pod_path(pod))?["status"]["containerStatuses"][0]["state"].take();
+    ensure!(state["running"].is_null() && !state.is_null(), "{pod} is {state}");
+    Ok(())
+}
