@@ -72,6 +72,12 @@ spec:
                   type: object
                 maxItems: 255
                 type: array
+              echoUrl:
+                description: >-
+                  A URL that answers with its caller's address. A gateway node serves an address
+                  only once this has confirmed it.
+                nullable: true
+                type: string
               grants:
                 description: The gateways that this node's pods may use.
                 items:
@@ -118,6 +124,12 @@ spec:
                     description: The address that workers connect to.
                     format: ipv4
                     type: string
+                  epoch:
+                    default: 0
+                    description: A number that changes when the node loses its flows, as in a reboot.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
                   port:
                     description: The UDP port that workers connect to.
                     format: uint16
@@ -129,6 +141,37 @@ spec:
                     maxLength: 44
                     minLength: 44
                     type: string
+                  refused:
+                    description: >-
+                      The entries of `spec.addresses` that the node does not use, because the echo
+                      URL saw another address.
+                    items:
+                      description: One address whose traffic does not leave as Azure's state says it should.
+                      properties:
+                        gateway:
+                          description: The gateway, as NAMESPACE/NAME.
+                          pattern: ^[a-z0-9.-]{1,63}/[a-z0-9.-]{1,253}$
+                          type: string
+                        privateIp:
+                          description: The secondary private address that was checked.
+                          format: ipv4
+                          type: string
+                        seenAs:
+                          description: The address that the echo URL saw.
+                          format: ipv4
+                          type: string
+                      required:
+                      - gateway
+                      - privateIp
+                      - seenAs
+                      type: object
+                    maxItems: 255
+                    type: array
+                  rotating:
+                    description: >-
+                      The node is about to change its key, and asks that new flows go elsewhere until
+                      then.
+                    type: boolean
                   serving:
                     description: The entries of `spec.addresses` that the node has set up.
                     items:

@@ -188,10 +188,13 @@ spec:
             x-kubernetes-validations:
             - message: give exactly one of gatewayNodepoolName and gatewayVmssProfile.vmssName
               rule: >-
-                (self.?gatewayNodepoolName.orValue('').trim() != '') !=
-                (self.?gatewayVmssProfile.?vmssName.orValue('').trim() != '')
+                (has(self.gatewayNodepoolName) && self.gatewayNodepoolName.trim() != '') !=
+                (has(self.gatewayVmssProfile) && (has(self.gatewayVmssProfile.vmssName) &&
+                self.gatewayVmssProfile.vmssName.trim() != ''))
             - message: "publicIpPrefixId cannot go with provisionPublicIps: false"
-              rule: self.provisionPublicIps || !(self.?publicIpPrefixId.orValue('').trim() != '')
+              rule: >-
+                self.provisionPublicIps || !(has(self.publicIpPrefixId) &&
+                self.publicIpPrefixId.trim() != '')
             - message: "publicIpPrefixSize and gatewayVmssProfile.publicIpPrefixSize differ: give one of them"
               rule: >-
                 self.?publicIpPrefixSize.orValue(0) == 0 ||
@@ -200,17 +203,17 @@ spec:
             - message: "publicIpPrefixSize must be 28 to 31: Azure makes no other prefix"
               rule: >-
                 self.?publicIpPrefixSize.orValue(0) == 0 || self.?publicIpPrefixSize.orValue(0)
-                >= 28 || (self.?publicIpPrefixId.orValue('').trim() != '') ||
+                >= 28 || (has(self.publicIpPrefixId) && self.publicIpPrefixId.trim() != '') ||
                 !self.provisionPublicIps
             - message: "gatewayVmssProfile.publicIpPrefixSize must be 28 to 31: Azure makes no other prefix"
               rule: >-
                 self.?gatewayVmssProfile.?publicIpPrefixSize.orValue(0) == 0 ||
-                self.?gatewayVmssProfile.?publicIpPrefixSize.orValue(0) >= 28 ||
-                (self.?publicIpPrefixId.orValue('').trim() != '') || !self.provisionPublicIps
+                self.?gatewayVmssProfile.?publicIpPrefixSize.orValue(0) >= 28 || (has(self.publicIpPrefixId) &&
+                self.publicIpPrefixId.trim() != '') || !self.provisionPublicIps
             - message: >-
                 privateIpAddresses needs a pool of virtual machines, and gatewayVmssProfile
                 names a scale set
-              rule: "!(self.?gatewayVmssProfile.?vmssName.orValue('').trim() != '') || !has(self.privateIpAddresses) || size(self.privateIpAddresses) == 0"
+              rule: "!(has(self.gatewayVmssProfile) && (has(self.gatewayVmssProfile.vmssName) && self.gatewayVmssProfile.vmssName.trim() != '')) || !has(self.privateIpAddresses) || size(self.privateIpAddresses) == 0"
           status:
             description: What became of the gateway.
             nullable: true
@@ -417,16 +420,13 @@ spec:
             self.spec.?gatewayVmssProfile.?publicIpPrefixSize.orValue(0) in [0,
             oldSelf.?status.?prefix.?length.orValue(self.spec.?gatewayVmssProfile.?publicIpPrefixSize.orValue(0))]
         - message: "this change to spec.publicIpPrefixId would change the gateway's addresses. To get new ones on purpose, make a gateway under another name and move the pods to it, or set reclaimPolicy: Delete, delete this gateway and make it again"
-          rule: "oldSelf.?status.?egressIpPrefix.orValue('') == '' || self.spec.?publicIpPrefixId.orValue('') == oldSelf.spec.?publicIpPrefixId.orValue('') || (self.spec.?publicIpPrefixId.orValue('') == '' ? oldSelf.?status.?prefix.?managed.orValue(false) : has(oldSelf.status.prefix) && self.spec.publicIpPrefixId.trim().lowerAscii() == oldSelf.status.prefix.id.lowerAscii())"
+          rule: "oldSelf.?status.?egressIpPrefix.orValue('') == '' || (has(self.spec.publicIpPrefixId) ? self.spec.publicIpPrefixId : '') == (has(oldSelf.spec.publicIpPrefixId) ? oldSelf.spec.publicIpPrefixId : '') || ((has(self.spec.publicIpPrefixId) ? self.spec.publicIpPrefixId : '') == '' ? oldSelf.?status.?prefix.?managed.orValue(false) : has(oldSelf.status.prefix) && self.spec.publicIpPrefixId.trim().lowerAscii() == oldSelf.status.prefix.id.lowerAscii())"
         - message: "this change to spec.provisionPublicIps would change the gateway's addresses. To get new ones on purpose, make a gateway under another name and move the pods to it, or set reclaimPolicy: Delete, delete this gateway and make it again"
           rule: >-
             oldSelf.?status.?egressIpPrefix.orValue('') == '' ||
             self.spec.?provisionPublicIps.orValue(true) == oldSelf.spec.?provisionPublicIps.orValue(true) || false
         - message: "this change to spec.publicIpPrefixResourceGroup would change the gateway's addresses. To get new ones on purpose, make a gateway under another name and move the pods to it, or set reclaimPolicy: Delete, delete this gateway and make it again"
-          rule: >-
-            oldSelf.?status.?egressIpPrefix.orValue('') == '' ||
-            self.spec.?publicIpPrefixResourceGroup.orValue('') == oldSelf.spec.?publicIpPrefixResourceGroup.orValue('')
-            || false
+          rule: "oldSelf.?status.?egressIpPrefix.orValue('') == '' || (has(self.spec.publicIpPrefixResourceGroup) ? self.spec.publicIpPrefixResourceGroup : '') == (has(oldSelf.spec.publicIpPrefixResourceGroup) ? oldSelf.spec.publicIpPrefixResourceGroup : '') || false"
     served: true
     storage: true
     subresources:

@@ -18,9 +18,9 @@ fn matches(pattern: &str, message: impl AsRef<str>) -> [Rule; 1] {
 }
 
 pub fn spec() -> Vec<Rule> {
-    let given = |field: &str| format!("(self.?{}.orValue('').trim() != '')", field.replace('.', ".?"));
-    let (pool, set, id) =
-        (given("gatewayNodepoolName"), given("gatewayVmssProfile.vmssName"), given("publicIpPrefixId"));
+    let given = |field: &str| format!("(has(self.{field}) && self.{field}.trim() != '')");
+    let (pool, id) = (given("gatewayNodepoolName"), given("publicIpPrefixId"));
+    let set = format!("(has(self.gatewayVmssProfile) && {})", given("gatewayVmssProfile.vmssName"));
     let (size, nested) =
         ("self.?publicIpPrefixSize.orValue(0)", "self.?gatewayVmssProfile.?publicIpPrefixSize.orValue(0)");
     let makeable = |size: &str, field: &str| {
@@ -91,8 +91,11 @@ pub fn tags(_: &mut SchemaGenerator) -> Schema {
 
 /// Lets `field` change only until the addresses are published, or where `harmless` holds of its new value.
 fn fixed(field: &str, unset: &str, harmless: impl Fn(&str) -> String) -> Rule {
-    let [new, old] =
-        ["self", "oldSelf"].map(|root| format!("{root}.spec.?{}.orValue({unset})", field.replace('.', ".?")));
+    // The server's estimate of a rule's cost loses a string's maxLength through an optional, but not through has().
+    let [new, old] = ["self", "oldSelf"].map(|root| match unset {
+        "''" => format!("(has({root}.spec.{field}) ? {root}.spec.{field} : '')"),
+        _ => format!("{root}.spec.?{}.orValue({unset})", field.replace('.', ".?")),
+    });
     rule(
         format!("{UNPUBLISHED} || {new} == {old} || {}", harmless(&new)),
         format!(

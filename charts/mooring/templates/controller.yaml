@@ -1,0 +1,139 @@
+{{- $config := .Values.config }}
+{{- $values := .Values.gatewayControllerManager }}
+{{- $azure := dict }}
+{{- range $key, $value := $config.azureCloudConfig }}
+{{- if $value }}{{ $_ := set $azure (lower $key) (toString $value | trim) }}{{ end }}
+{{- end }}
+{{- $federated := eq (get $azure "usefederatedworkloadidentityextension" | lower) "true" }}
+{{- if and $config.echoUrl (not (regexMatch "^\\s*(?i:https?)://\\S+\\s*$" $config.echoUrl)) }}
+{{- fail "config.echoUrl must be an http:// or https:// URL" }}
+{{- end }}
+{{- $settings := dict "exceptionCidrs" .Values.gatewayCNIManager.exceptionCidrs "allowedPublicIpPrefixes" $config.allowedPublicIpPrefixes }}
+{{- range $key := list "clusterId" "publicIpPrefixResourceGroup" "echoUrl" }}
+{{- $_ := set $settings $key (get $config $key | default "" | toString) }}
+{{- end }}
+{{- if not $config.existingSecret }}
+apiVersion: v1
+kind: Secret
+metadata:
+  name: mooring-azure
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "mooring.labels" . | nindent 4 }}
+data:
+  azure.json: {{ toJson $config.azureCloudConfig | b64enc }}
+---
+{{- end }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: mooring-controller
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "mooring.labels" . | nindent 4 }}
+  {{- $client := get $azure "aadclientid" | default (get $azure "userassignedidentityid") }}
+  {{- if and $federated $client }}
+  annotations:
+    azure.workload.identity/client-id: {{ quote $client }}
+    {{- with get $azure "tenantid" }}
+    azure.workload.identity/tenant-id: {{ quote . }}
+    {{- end }}
+  {{- end }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: mooring-controller
+  namespace: {{ .Release.Namespace }}
+  labels:
+    app.kubernetes.io/name: mooring-controller
+    {{- include "mooring.labels" . | nindent 4 }}
+spec:
+  replicas: {{ $values.replicas }}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: mooring-controller
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: mooring-controller
+        {{- include "mooring.labels" . | nindent 8 }}
+        {{- if $federated }}
+        azure.workload.identity/use: "true"
+        {{- end }}
+    spec:
+      serviceAccountName: mooring-controller
+      priorityClassName: system-cluster-critical
+      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+      nodeSelector: {{ merge (dict "kubernetes.io/os" "linux") ($values.nodeSelector | default dict) | toJson }}
+      # The controller is what lifts the start-up taint, so it cannot wait for that.
+      tolerations: {{ append ($values.tolerations | default list) (dict "key" "egressgateway.kubernetes.azure.com/cni-not-ready" "operator" "Exists") | toJson }}
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    app.kubernetes.io/name: mooring-controller
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: controller
+          image: {{ include "mooring.image" . | quote }}
+          imagePullPolicy: {{ .Values.common.imagePullPolicy }}
+          command: [/usr/local/bin/mooring-controller, run]
+          args:
+            - --cloud-config=/etc/mooring/azure/azure.json
+            - {{ printf "--log-level=%s" $values.logLevel | quote }}
+          env:
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: POD_IP
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
+            {{- $env := dict "MOORING_SETTINGS" (toJson $settings) "MOORING_EXTRA_CA_BUNDLE" $config.extraCaBundle "HTTPS_PROXY" $config.httpsProxy "NO_PROXY" $config.noProxy }}
+            {{- range $name, $value := $env }}
+            {{- if $value }}
+            - name: {{ $name }}
+              value: {{ replace "$" "$$" $value | toJson }}
+            {{- end }}
+            {{- end }}
+          ports:
+            - {name: webhook, containerPort: 9443}
+          readinessProbe:
+            httpGet: {path: /readyz, port: webhook, scheme: HTTPS}
+            periodSeconds: 2
+            timeoutSeconds: 5
+          resources: {{ toJson $values.resources }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: azure, mountPath: /etc/mooring/azure, readOnly: true}
+      volumes:
+        - name: azure
+          secret:
+            secretName: {{ $config.existingSecret | default "mooring-azure" | quote }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: mooring-controller
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "mooring.labels" . | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: mooring-controller
+---
+# The controller keeps the next free grant address here.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: mooring-grants
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "mooring.labels" . | nindent 4 }}

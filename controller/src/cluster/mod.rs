@@ -1,0 +1,77 @@
+//! The Kubernetes side: watches that feed the world, and writers that make the cluster match it.
+
+mod discovery;
+mod gateways;
+mod grants;
+pub mod lease;
+mod nodes;
+mod watch;
+pub mod webhook;
+
+use std::net::IpAddr;
+
+use k8s_openapi::api::core::v1::Node;
+use kube::{Api, Client, ResourceExt, core::DeserializeGuard};
+use mooring_crds::{EgressNode, StaticGatewayConfiguration};
+use tokio::sync::Barrier;
+
+use crate::{azure::Azure, pool, settings::Settings, world::World};
+
+/// One replica of the controller, and its way to the API server.
+#[derive(Clone)]
+pub struct Replica {
+    /// The client. Its default namespace is Mooring's.
+    pub client: Client,
+    /// A name that no other replica has.
+    pub name: String,
+    /// The address of its pod.
+    pub address: Option<IpAddr>,
+}
+
+/// Does the leader's work, starting from no knowledge. It spawns nothing, so dropping it stops all of that work.
+pub async fn lead(replica: &Replica, settings: &Settings, azure: &Azure) {
+    let (world, client) = (&World::new(settings.clone()), &replica.client);
+    // Whatever is not in the world counts as gone, so nothing acts before each of the three kinds has been listed.
+    let listed = &Barrier::new(4);
+    let gateways =
+        watch::mirror(Api::all(client.clone()), listed, StaticGatewayConfiguration::reference, |key, gateway| {
+            world.set_gateway(key, gateway);
+        });
+    let nodes = watch::mirror(Api::all(client.clone()), listed, Node::name_any, |name, node| {
+        world.set_node(name, node.map(Into::into))
+    });
+    let egress_nodes =
+        watch::mirror(Api::all(client.clone()), listed, DeserializeGuard::<EgressNode>::name_any, |name, node| {
+            // A daemon writes the status, and one node must not be able to stop the watch of all.
+            match node {
+                None => world.set_egress_node(name, None),
+                Some(DeserializeGuard(Ok(node))) => world.set_egress_node(name, Some(node)),
+                Some(DeserializeGuard(Err(invalid))) => {
+                    tracing::warn!("ignoring the EgressNode {name}: {}", invalid.error)
+                }
+            }
+        });
+    let work = async {
+        listed.wait().await;
+        discovery::check_version(client, world).await;
+        tokio::join!(
+            discovery::run(replica, world),
+            gateways::run(replica, world),
+            nodes::run(client, world),
+            pool::run(world, azure)
+        )
+    };
+    tokio::join!(gateways, nodes, egress_nodes, work);
+}
+
+/// Passes over a write that lost to a newer version of the object: its watch event brings another turn.
+fn unless_outdated<T>(result: kube::Result<T>) -> kube::Result<Option<T>> {
+    match result {
+        Err(kube::Error::Api(status))
+            if status.is_conflict() || status.is_already_exists() || status.is_not_found() =>
+        {
+            Ok(None)
+        }
+        other => other.map(Some),
+    }
+}

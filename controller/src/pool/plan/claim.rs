@@ -1,0 +1,356 @@
+//! Which prefix a gateway gets, and whether it may have it.
+
+use std::{collections::BTreeMap, net::Ipv4Addr};
+
+use ipnet::IpNet;
+use kube::ResourceExt;
+use mooring_crds::gateway::PrefixStatus;
+use serde_json::json;
+
+use super::{Gateway, Planner, is_published, recorded};
+use crate::{
+    azure::{CloudConfig, ResourceId},
+    pool::{
+        Input, Outcome, PoolId,
+        document::State,
+        names::{self, CLUSTER_TAG, GATEWAY_TAG, NAMESPACE_TAG, PoolNames, SIZE_TAG, UID_TAG},
+        observe::{Inventory, Prefix},
+        write::Change,
+    },
+    problem::{Problem, Reason},
+    settings::{Settings, given},
+};
+
+/// The prefix lengths that Azure makes.
+const LENGTHS: std::ops::RangeInclusive<u8> = 28..=31;
+
+/// What is to become of a gateway's ipConfigurations.
+pub enum Intent<'a> {
+    /// Every machine gets one, as far as the addresses go.
+    Serve(Source<'a>),
+    /// Something is unknown or wrong, so they stay as they are.
+    Keep,
+    /// They go.
+    Remove,
+    /// They go, and then the gateway gives up the prefix that it recorded and never published.
+    Abandon,
+}
+
+/// Where a gateway's addresses come from.
+pub struct Source<'a> {
+    pub prefix: Option<&'a Prefix>,
+    /// The private addresses that the user chose.
+    pub chosen: Vec<Ipv4Addr>,
+}
+
+/// What the names and places of managed prefixes follow from.
+pub struct Defaults {
+    pub cluster: String,
+    group: String,
+}
+
+impl Defaults {
+    pub fn new(settings: &Settings, config: &CloudConfig) -> Self {
+        let or_group = |value: &Option<String>| value.as_deref().unwrap_or(config.group.name()).to_owned();
+        Self {
+            cluster: or_group(&settings.cluster_id).to_lowercase(),
+            group: or_group(&settings.public_ip_prefix_resource_group),
+        }
+    }
+
+    /// The prefix that a gateway on `pool` is to use. Once published, it is the recorded one whatever else changes.
+    pub fn prefix(&self, gateway: &Gateway, pool: &PoolId) -> Result<Option<ResourceId>, Problem> {
+        let spec = &gateway.spec;
+        let id = match (recorded(gateway), given(&spec.public_ip_prefix_id)) {
+            (Some(id), _) if is_published(gateway) => Ok(id),
+            _ if !spec.provision_public_ips => return Ok(None),
+            (_, Some(id)) => id.parse(),
+            (_, None) => {
+                let name = names::prefix(&self.cluster, &gateway.reference());
+                let group = given(&spec.public_ip_prefix_resource_group).unwrap_or(&self.group);
+                ResourceId::of_group(pool.group().subscription(), group)
+                    .map(|group| group.child(&format!("providers/Microsoft.Network/publicIPPrefixes/{name}")))
+            }
+        };
+        id.map(Some).map_err(|error| Reason::InvalidSpec.because(format!("the gateway's prefix: {error}")))
+    }
+
+    /// The prefixes that a plan for `input` looks at, and whether each is expected to exist.
+    pub fn prefixes(&self, input: &Input) -> BTreeMap<ResourceId, bool> {
+        let mut wanted = BTreeMap::new();
+        for gateway in input.tenants.iter().map(|tenant| &tenant.gateway) {
+            for id in self.prefix(gateway, &input.pool).ok().flatten().into_iter().chain(recorded(gateway)) {
+                *wanted.entry(id).or_default() |= is_published(gateway) || names_one(gateway);
+            }
+        }
+        wanted
+    }
+}
+
+fn names_one(gateway: &Gateway) -> bool {
+    given(&gateway.spec.public_ip_prefix_id).is_some()
+}
+
+impl<'a> Planner<'a> {
+    pub(super) fn claim(&mut self, gateway: &Gateway, outcome: &mut Outcome) -> Intent<'a> {
+        self.try_claim(gateway, outcome).unwrap_or_else(|problem| {
+            let unusable =
+                matches!(problem.reason, Reason::PrefixNotFound | Reason::PrefixClaimed | Reason::PrefixHeld);
+            outcome.note(problem);
+            // An entry that refers to such a prefix would fail every write that the pool's gateways share.
+            if unusable { Intent::Remove } else { Intent::Keep }
+        })
+    }
+
+    fn try_claim(&mut self, gateway: &Gateway, outcome: &mut Outcome) -> Result<Intent<'a>, Problem> {
+        let Some(inventory) = self.facts.inventory else { return Ok(Intent::Remove) };
+        let chosen =
+            gateway.spec.private_addresses().map_err(|error| Reason::InvalidSpec.because(error.to_string()))?;
+        if !chosen.is_empty() && inventory.model.is_some() {
+            let advice = "remove it, or name a pool of virtual machines";
+            return Err(Reason::InvalidSpec
+                .because(format!("spec.privateIpAddresses cannot be met by {}: {advice}", inventory.pool)));
+        }
+        let (wanted, recorded) = (self.facts.defaults.prefix(gateway, &inventory.pool)?, recorded(gateway));
+        if recorded.is_some() && recorded != wanted {
+            return Ok(Intent::Abandon);
+        }
+        let Some(id) = wanted else { return Ok(Intent::Serve(Source { prefix: None, chosen })) };
+        if recorded.is_none() {
+            self.permit(gateway, &id)?;
+        }
+        self.contest(gateway, &id).inspect_err(|_| outcome.prefix = None)?;
+
+        let prefix = self.prefix(&id).inspect_err(|_| self.plan.preparing.extend([gateway.reference()]))?;
+        match prefix {
+            Some(prefix)
+                if self.is_misfit(gateway, prefix) && self.is_unpublished(gateway, prefix) && recorded.is_some() =>
+            {
+                return Ok(Intent::Abandon);
+            }
+            Some(prefix) => self.check(gateway, prefix, inventory)?,
+            None if is_published(gateway) => return self.lost(gateway, &id, outcome),
+            None if names_one(gateway) => {
+                return Err(Reason::PrefixNotFound
+                    .because(format!("{id} does not exist; create it, or correct spec.publicIpPrefixId")));
+            }
+            None => {}
+        }
+        let managed = prefix.is_none_or(|prefix| {
+            self.is_ours(prefix) && prefix.tags.get(GATEWAY_TAG) == gateway.metadata.name.as_ref()
+        });
+        outcome.range = prefix.and_then(|prefix| prefix.range);
+        outcome.prefix = Some(PrefixStatus {
+            id: gateway
+                .status
+                .iter()
+                .flat_map(|status| &status.prefix)
+                .next()
+                .map_or_else(|| id.to_string(), |known| known.id.clone()),
+            length: outcome.range.map(|range| range.prefix_len()),
+            managed,
+            deleted_with_cluster: id.group() == inventory.pool.group()
+                || id.group().name().to_lowercase().starts_with("mc_"),
+        });
+        if recorded.is_some() {
+            self.provide(gateway, &id, prefix.filter(|_| managed), inventory, prefix.is_none())?;
+        }
+        let finished = |prefix: &&Prefix| match prefix.state {
+            State::Settled => true,
+            State::Running | State::Failed => is_published(gateway) || !prefix.users.is_empty(),
+            State::Deleting => false,
+        };
+        match prefix.filter(|prefix| prefix.range.is_some() && recorded.is_some()).filter(finished) {
+            Some(prefix) => {
+                self.vacant(gateway, prefix).map(|()| Intent::Serve(Source { prefix: Some(prefix), chosen }))
+            }
+            None => {
+                self.plan.preparing.insert(gateway.reference());
+                Err(Reason::WaitingForAzure.because(format!("waiting for Azure to finish {id}")))
+            }
+        }
+    }
+
+    /// The prefix as it was read; `None` if there is none.
+    pub(super) fn prefix(&self, id: &ResourceId) -> Result<Option<&'a Prefix>, Problem> {
+        let unread = || Reason::WaitingForAzure.because(format!("waiting for Azure to describe {id}"));
+        self.facts.prefixes.get(id).ok_or_else(unread)?.as_ref().map(Option::as_ref).map_err(Clone::clone)
+    }
+
+    /// Whether the tags prove that Mooring made the prefix for this cluster.
+    pub(super) fn is_ours(&self, prefix: &Prefix) -> bool {
+        prefix.tags.get(CLUSTER_TAG) == Some(&self.facts.defaults.cluster)
+    }
+
+    /// Whether the prefix was made for this very object, which has never shown it to anyone.
+    pub(super) fn is_unpublished(&self, gateway: &Gateway, prefix: &Prefix) -> bool {
+        self.is_ours(prefix) && prefix.tags.get(UID_TAG) == gateway.metadata.uid.as_ref() && !is_published(gateway)
+    }
+
+    fn is_misfit(&self, gateway: &Gateway, prefix: &Prefix) -> bool {
+        let sizes = gateway.spec.prefix_size().zip(prefix.range);
+        !names_one(gateway) && !is_published(gateway) && sizes.is_some_and(|(size, range)| size != range.prefix_len())
+    }
+
+    /// The administrator's list governs new claims only: a shorter list must not take an address that is in use.
+    fn permit(&self, gateway: &Gateway, id: &ResourceId) -> Result<(), Problem> {
+        let namespace = gateway.namespace().unwrap_or_default();
+        let users_choice = names_one(gateway) || given(&gateway.spec.public_ip_prefix_resource_group).is_some();
+        if users_choice && !self.facts.settings.allows(&namespace, id) {
+            return Err(Reason::PrefixNotAllowed.because(format!(
+                "the namespace {namespace} may not name {id}; ask the administrator to add it to config.allowedPublicIpPrefixes"
+            )));
+        }
+        Ok(())
+    }
+
+    /// A claim is a status that records the prefix. Of two that were made at once, the published or older one stands.
+    fn contest(&self, gateway: &Gateway, id: &ResourceId) -> Result<(), Problem> {
+        let name = id.name();
+        let claimants = self.facts.input.gateways.iter().filter(|other| {
+            let claim = other.status.as_ref().and_then(|status| status.prefix.as_ref());
+            let tail = claim.and_then(|claim| claim.id.rsplit('/').next());
+            tail.is_some_and(|tail| tail.eq_ignore_ascii_case(name)) && recorded(other).as_ref() == Some(id)
+        });
+        let first = claimants.min_by_key(|each| (!is_published(each), each.creation_timestamp(), each.reference()));
+        match first.map(|first| first.reference()).filter(|first| *first != gateway.reference()) {
+            Some(first) => Err(Reason::PrefixClaimed
+                .because(format!("the gateway {first} has {id}; delete it, or name another prefix"))),
+            None => Ok(()),
+        }
+    }
+
+    fn check(&self, gateway: &Gateway, prefix: &Prefix, inventory: &Inventory) -> Result<(), Problem> {
+        let (id, pool) = (&prefix.id, &inventory.pool);
+        let region = |location: &str| location.replace(' ', "").to_lowercase();
+        let published = gateway.status.as_ref().map_or("", |status| &status.egress_ip_prefix);
+        let owner = prefix.tags.get(NAMESPACE_TAG).filter(|owner| gateway.metadata.namespace.as_ref() != Some(owner));
+        let (reason, message) = match prefix.range {
+            _ if let Some(owner) = owner.filter(|_| recorded(gateway).is_none()) => (
+                Reason::PrefixNotAllowed,
+                format!(
+                    "{id} was made for the namespace {owner}; to hand it over, change its tag {NAMESPACE_TAG} in Azure"
+                ),
+            ),
+            _ if region(&prefix.location) != region(&inventory.location) => (
+                Reason::PrefixUnusable,
+                format!(
+                    "{id} is in {} and {pool} in {}; they must share a region",
+                    prefix.location, inventory.location
+                ),
+            ),
+            _ if !id.subscription().eq_ignore_ascii_case(pool.group().subscription()) => {
+                (Reason::PrefixUnusable, format!("{id} must be in the subscription of {pool}"))
+            }
+            Some(IpNet::V6(range)) => (Reason::PrefixUnusable, format!("{id} is {range}; name an IPv4 prefix")),
+            Some(range) if !published.is_empty() && published != range.to_string() => (
+                Reason::PrefixLost,
+                format!(
+                    "{id} is now {range} and no longer {published}; to accept that, delete the gateway and make it again"
+                ),
+            ),
+            Some(range) if self.is_misfit(gateway, prefix) && !self.is_unpublished(gateway, prefix) => (
+                Reason::PrefixSizeMismatch,
+                format!(
+                    "the retained prefix {id} is {range}, and a prefix cannot be resized; remove publicIpPrefixSize to use it, \
+                     or delete it in Azure to get new addresses"
+                ),
+            ),
+            _ => return Ok(()),
+        };
+        Err(reason.because(message))
+    }
+
+    /// A new prefix would be a new address, which only the owner may choose.
+    fn lost(&self, gateway: &Gateway, id: &ResourceId, outcome: &mut Outcome) -> Result<Intent<'a>, Problem> {
+        let advice = "to get new addresses, delete the gateway and make it again";
+        outcome.note(Reason::PrefixLost.because(format!("the published prefix {id} no longer exists; {advice}")));
+        let name = self.names.entry(&gateway.reference());
+        let in_use = self
+            .machines()
+            .iter()
+            .any(|machine| machine.entries.get(&name).is_some_and(|entry| entry.public_ip.is_some()));
+        Ok(if in_use { Intent::Keep } else { Intent::Remove })
+    }
+
+    /// Creates the prefix if it is `missing`, or brings a `managed` one up to date.
+    fn provide(
+        &mut self,
+        gateway: &Gateway,
+        id: &ResourceId,
+        managed: Option<&Prefix>,
+        inventory: &Inventory,
+        missing: bool,
+    ) -> Result<(), Problem> {
+        let (reference, mut tags) = (gateway.reference(), gateway.spec.tags.clone());
+        if let Some(prefix) = managed {
+            tags.retain(|name, value| prefix.tags.get(&name.to_lowercase()).map(String::as_str) != Some(value.trim()));
+            if !tags.is_empty() || prefix.state == State::Failed {
+                self.write(Some(&reference), &prefix.id, Some(prefix.state), Change::Tag(tags));
+            }
+        } else if missing {
+            tags.extend([
+                (CLUSTER_TAG.into(), self.facts.defaults.cluster.clone()),
+                (NAMESPACE_TAG.into(), reference.namespace.clone()),
+                (GATEWAY_TAG.into(), reference.name.clone()),
+                (UID_TAG.into(), gateway.uid().unwrap_or_default()),
+            ]);
+            let body = json!({
+                "location": inventory.location,
+                "sku": {"name": "Standard", "tier": "Regional"},
+                "tags": tags,
+                "properties": {"prefixLength": length(gateway, inventory)?, "publicIPAddressVersion": "IPv4"},
+            });
+            self.write(Some(&reference), id, None, Change::Create(body));
+        }
+        Ok(())
+    }
+
+    /// Waits while something else has the prefix. A gateway that already has addresses from it goes on.
+    fn vacant(&self, gateway: &Gateway, prefix: &Prefix) -> Result<(), Problem> {
+        let strangers = strangers(gateway, prefix);
+        let pools = strangers.iter().filter_map(|user| {
+            user.ancestor("virtualMachineScaleSets")
+                .or_else(|| names::is_moorings(user.name()).then(|| (*user).clone()))
+        });
+        match prefix.consumer.iter().cloned().chain(pools).next().filter(|_| strangers.len() == prefix.users.len()) {
+            Some(holder) => Err(Reason::PrefixHeld.because(format!(
+                "waiting for {holder} to let go of {}. If that is another cluster's pool, delete the gateway there with \
+                 reclaimPolicy: Retain; if the two are not meant to share a prefix, give each its own config.clusterId",
+                prefix.id
+            ))),
+            None => Ok(()),
+        }
+    }
+}
+
+/// The prefix's addresses that are in none of the gateway's pools.
+pub fn strangers<'p>(gateway: &Gateway, prefix: &'p Prefix) -> Vec<&'p ResourceId> {
+    let pools = gateway.status.iter().flat_map(|status| status.pool.iter().chain(&status.previous_pools));
+    let pools: Vec<_> = pools.filter_map(PoolId::of_status).collect();
+    prefix.users.iter().filter(|user| !pools.iter().any(|pool| is_in_pool(user, pool))).collect()
+}
+
+/// Whether a public address belongs to `pool`.
+pub fn is_in_pool(address: &ResourceId, pool: &PoolId) -> bool {
+    match pool {
+        PoolId::ScaleSet(set) => address.is_within(set),
+        PoolId::Machines { .. } => PoolNames::of(pool).own(address.name()).is_some(),
+    }
+}
+
+fn length(gateway: &Gateway, inventory: &Inventory) -> Result<u8, Problem> {
+    if let Some(size) = gateway.spec.prefix_size() {
+        return Ok(size);
+    }
+    if let Some(tag) = inventory.size_tag.as_deref().and_then(given).filter(|tag| *tag != "0") {
+        return tag.trim_start_matches('/').parse().ok().filter(|size| LENGTHS.contains(size)).ok_or_else(|| {
+            let advice = "correct the tag, or set spec.publicIpPrefixSize";
+            Reason::InvalidSpec
+                .because(format!("the tag {SIZE_TAG} of {} is {tag:?} and not 28 to 31; {advice}", inventory.pool))
+        });
+    }
+    // An upgrade adds one node before it removes one.
+    let needed = inventory.machines.iter().filter(|machine| machine.vm.is_some()).count() + 1;
+    Ok(LENGTHS.rev().find(|length| 1 << (32 - length) >= needed).unwrap_or(*LENGTHS.start()))
+}

@@ -1,0 +1,218 @@
+//! The real binary, with the chart's own rights, against a real API server and the simulator over HTTPS on loopback.
+
+mod gateways;
+mod validation;
+
+use std::{
+    fs::{self, File},
+    net::TcpListener,
+    path::PathBuf,
+    process::{Child, Command},
+};
+
+use anyhow::{Context, Result, ensure};
+use mooring_azure_sim::{Azure, Machine, Tls, lab};
+use mooring_lab::{Api, ApiServer, NAMESPACE, Run, condition, items, wait_for};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+const GROUP: &str = "egressgateway.kubernetes.azure.com/v1alpha1";
+const KEY: &str = "AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=";
+const PATIENCE: u64 = 90;
+
+/// A cluster with the chart installed, and with Nodes but no kubelets: the tests play the daemons.
+struct Cluster {
+    server: ApiServer,
+    azure: Azure,
+    endpoint: String,
+    ca: String,
+    dir: TempDir,
+    _simulator: tokio::runtime::Runtime,
+}
+
+/// One replica of the controller. It is killed when dropped.
+struct Replica {
+    process: Child,
+    log: PathBuf,
+}
+
+impl Replica {
+    fn log(&self) -> String {
+        fs::read_to_string(&self.log).unwrap_or_default()
+    }
+}
+
+impl Drop for Replica {
+    fn drop(&mut self) {
+        let _ = (self.process.kill(), self.process.wait());
+        // The test harness shows this only for a test that failed.
+        self.log().lines().filter(|line| !line.contains("DEBUG")).for_each(|line| println!("{line}"));
+    }
+}
+
+fn gateway_path(name: &str) -> String {
+    format!("/apis/{GROUP}/namespaces/default/staticgatewayconfigurations/{name}")
+}
+
+fn egress_path(node: &str) -> String {
+    format!("/apis/{GROUP}/egressnodes/{node}")
+}
+
+impl Cluster {
+    /// Installs the chart with `values`, and registers two workers and two gateway nodes.
+    fn start(values: Value) -> Result<Self> {
+        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        let (azure, tls, listener) = (Azure::lab(2, 2), Tls::new(&["127.0.0.1"])?, TcpListener::bind("127.0.0.1:0")?);
+        azure.configure(|behaviour| behaviour.speed = 100.0);
+        let (endpoint, ca) = (format!("https://{}", listener.local_addr()?), tls.ca_pem.clone());
+        let (runtime, serving) = (tokio::runtime::Runtime::new()?, azure.clone());
+        runtime.spawn(async move { serving.serve(listener, &tls).await });
+        let cluster =
+            Self { server: ApiServer::start()?, azure, endpoint, ca, dir: TempDir::new()?, _simulator: runtime };
+
+        cluster.install(values)?;
+        cluster.write_config(&lab::cloud_config(&cluster.endpoint))?;
+        let api = cluster.api();
+        api.apply(&json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default", "namespace": "default"}}))?;
+        wait_for("the CRDs", PATIENCE, || {
+            ["egressnodes", "staticgatewayconfigurations"]
+                .iter()
+                .try_for_each(|kind| api.get(&format!("/apis/{GROUP}/{kind}")).map(drop))
+        })?;
+        let machines = cluster.azure.wiring().borrow().clone();
+        machines
+            .iter()
+            .zip(0..)
+            .try_for_each(|(machine, number)| api.post("/api/v1/nodes", &node(machine, number)).map(drop))?;
+        Ok(cluster)
+    }
+
+    fn api(&self) -> &Api {
+        self.server.api()
+    }
+
+    fn install(&self, mut values: Value) -> Result<()> {
+        values["config"]["azureCloudConfig"] = lab::cloud_config(&self.endpoint);
+        values["config"]["extraCaBundle"] = self.ca.as_str().into();
+        let file = self.dir.path().join("values.json");
+        fs::write(&file, values.to_string())?;
+        let mut helm = Command::new(mooring_lab::tools::install_pinned()?.join("bin/helm"));
+        helm.env_clear().env("HOME", self.dir.path()).env("KUBECONFIG", self.server.kubeconfig());
+        helm.args(["upgrade", "--install", "mooring"]).arg(mooring_lab::checkout().join("charts/mooring"));
+        helm.args(["--namespace", NAMESPACE, "--create-namespace", "--values"]).arg(file).run().map(drop)
+    }
+
+    /// Replaces the cloud config at once, as the kubelet does.
+    fn write_config(&self, config: &Value) -> Result<()> {
+        let new = self.dir.path().join("azure.new");
+        fs::write(&new, config.to_string())?;
+        Ok(fs::rename(new, self.dir.path().join("azure.json"))?)
+    }
+
+    /// The command of a replica, with the chart's service account and the chart's environment, and no other.
+    fn command(&self, name: &str) -> Result<Command> {
+        let token = format!("/api/v1/namespaces/{NAMESPACE}/serviceaccounts/mooring-controller/token");
+        let token = self.api().post(&token, &json!({"spec": {}}))?["status"]["token"].take();
+        let mut kubeconfig: Value = serde_saphyr::from_str(&fs::read_to_string(self.server.kubeconfig())?)?;
+        kubeconfig["users"][0]["user"] = json!({"token": token});
+        kubeconfig["contexts"][0]["context"]["namespace"] = NAMESPACE.into();
+        let file = self.server.kubeconfig().with_file_name(format!("{name}.conf"));
+        fs::write(&file, kubeconfig.to_string())?;
+
+        let mut command = Command::new(env!("CARGO_BIN_EXE_mooring-controller"));
+        command.env_clear().env("KUBECONFIG", file).env("POD_NAME", name).env("POD_IP", "10.244.0.9");
+        let deployment =
+            self.api().get(&format!("/apis/apps/v1/namespaces/{NAMESPACE}/deployments/mooring-controller"))?;
+        let variables = deployment["spec"]["template"]["spec"]["containers"][0]["env"].as_array().context("no env")?;
+        command.envs(variables.iter().filter_map(|each| each["name"].as_str().zip(each["value"].as_str())));
+        command.args(["run", "--log-level=trace", "--cloud-config"]).arg(self.dir.path().join("azure.json"));
+        Ok(command)
+    }
+
+    fn spawn(&self, name: &str, command: &mut Command) -> Result<Replica> {
+        let log = self.dir.path().join(format!("{name}.log"));
+        let file = File::create(&log)?;
+        if !command.get_args().any(|argument| argument == "--listen") {
+            command.args(["--listen", "127.0.0.1:0"]);
+        }
+        Ok(Replica { process: command.stdout(file.try_clone()?).stderr(file).spawn()?, log })
+    }
+
+    /// Starts a replica. One with the name of the Lease's holder leads at once, like a restarted container.
+    fn replica(&self, name: &str) -> Result<Replica> {
+        self.spawn(name, &mut self.command(name)?)
+    }
+
+    /// Applies a gateway in `default`, on the lab's pool unless `spec` says otherwise.
+    fn apply(&self, name: &str, mut spec: Value) -> Result<Value> {
+        if spec.get("gatewayNodepoolName").is_none() && spec["gatewayVmssProfile"]["vmssName"].is_null() {
+            spec["gatewayNodepoolName"] = lab::POOL.into();
+        }
+        let metadata = json!({"name": name, "namespace": "default"});
+        self.api().apply(
+            &json!({"apiVersion": GROUP, "kind": "StaticGatewayConfiguration", "metadata": metadata, "spec": spec}),
+        )
+    }
+
+    /// Waits until the object at `path` passes `test`, and returns it.
+    fn until(&self, path: &str, test: impl Fn(&Value) -> bool) -> Result<Value> {
+        wait_for(path, PATIENCE, || {
+            let object = self.api().get(path)?;
+            ensure!(test(&object), "it is {} with {}", object["spec"], object["status"]);
+            Ok(object)
+        })
+    }
+
+    /// Waits until the gateway's Ready condition has `reason`, and returns the gateway.
+    fn until_reason(&self, name: &str, reason: &str) -> Result<Value> {
+        self.until(&gateway_path(name), |gateway| condition(gateway, "Ready")["reason"] == reason)
+    }
+
+    /// Waits for an event about the gateway, and returns its type and message.
+    fn event(&self, name: &str, reason: &str) -> Result<String> {
+        wait_for(reason, PATIENCE, || {
+            let events = self.api().get(&format!(
+                "/api/v1/namespaces/default/events?fieldSelector=reason={reason},involvedObject.name={name}"
+            ))?;
+            let event = items(&events["items"]).first().context("no such event")?;
+            Ok(format!("{} {}", event["type"], event["message"]))
+        })
+    }
+
+    /// Writes a part of a node's status, as its daemon would.
+    fn report(&self, node: &str, status: Value) -> Result<()> {
+        wait_for(node, PATIENCE, || {
+            self.api().patch(&format!("{}/status", egress_path(node)), &json!({"status": status})).map(drop)
+        })
+    }
+
+    /// Waits until each gateway node has `count` addresses, and reports them as served.
+    fn serve(&self, count: usize) -> Result<()> {
+        for node in ["gateway-0", "gateway-1"] {
+            let listed = |node: &Value| node["spec"]["addresses"].as_array().cloned().unwrap_or_default();
+            let given = listed(&self.until(&egress_path(node), |node| listed(node).len() == count)?);
+            let serving: Vec<_> =
+                given.iter().map(|each| json!({"gateway": each["gateway"], "privateIp": each["privateIp"]})).collect();
+            self.report(
+                node,
+                json!({"gateway": {"publicKey": KEY, "address": "10.224.0.1", "port": 1, "serving": serving}}),
+            )?;
+        }
+        Ok(())
+    }
+}
+
+fn node(machine: &Machine, number: u32) -> Value {
+    let mut labels = json!({"kubernetes.azure.com/agentpool": machine.pool, "topology.kubernetes.io/zone": "eastus-1"});
+    labels["kubernetes.io/os"] = if machine.windows { "windows" } else { "linux" }.into();
+    if machine.pool == lab::POOL {
+        labels["kubeegressgateway.azure.com/mode"] = "true".into();
+    }
+    json!({
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": machine.name, "labels": labels},
+        "spec": {"providerID": machine.provider_id, "podCIDR": format!("10.244.{number}.0/24")},
+        "status": {"addresses": [{"type": "InternalIP", "address": machine.primary}]},
+    })
+}

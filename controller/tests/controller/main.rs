@@ -1,0 +1,3 @@
+//! The controller's tests. Only Azure is simulated in them.
+
+mod kubernetes;
