@@ -2,7 +2,10 @@
 
 use serde_json::Value;
 
-use crate::problem::{Problem, Reason};
+use crate::{
+    problem::{Problem, Reason},
+    settings::given,
+};
 
 /// An error as Resource Manager words it, in an answer or in an operation's result.
 #[derive(Debug, Default)]
@@ -22,7 +25,7 @@ impl ArmError {
     }
 
     fn collect(&mut self, error: &Value) {
-        let text = |name| field(error, name).and_then(Value::as_str).map(String::from);
+        let text = |name| field(error, name).and_then(Value::as_str).and_then(given).map(String::from);
         self.codes.extend(text("code"));
         self.messages.extend(text("message"));
         for detail in field(error, "details").and_then(Value::as_array).into_iter().flatten() {

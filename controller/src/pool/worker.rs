@@ -12,7 +12,7 @@ use mooring_crds::GatewayRef;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
-    Input, PoolId,
+    Input, PoolId, Report,
     observe::{self, Inventory, Prefixes},
     plan::{Defaults, Facts, Plan, Wait, plan},
     schedule::Schedule,
@@ -52,6 +52,7 @@ struct Worker<'a> {
     /// `None` until the pool has been read whole, and again after a read has failed.
     seen: Option<(Defaults, Option<Inventory>)>,
     prefixes: Prefixes,
+    reported: Report,
     due: Instant,
     backoff: Backoff,
     members: Vec<(ResourceId, (String, bool))>,
@@ -73,6 +74,7 @@ pub async fn run(pool: PoolId, world: &World, azure: &Azure) -> PoolId {
         ended: Vec::new(),
         seen: None,
         prefixes: Prefixes::new(),
+        reported: Report::default(),
         due: Instant::now(),
         backoff: Backoff::default(),
         members: Vec::new(),
@@ -171,6 +173,7 @@ impl Worker<'_> {
             settings: self.world.settings(),
             defaults,
             running: self.schedule.running(),
+            reported: &self.reported,
             expired: &expired,
         });
         self.waits.retain(|wait, _| plan.waits.contains(wait));
@@ -189,7 +192,8 @@ impl Worker<'_> {
         if !plan.busy.is_empty() || !plan.preparing.is_empty() || !self.ended.is_empty() {
             self.due = self.due.min(now + BUSY_CHECK);
         }
-        self.world.report(&self.pool, plan.report);
+        self.reported = plan.report;
+        self.world.report(&self.pool, self.reported.clone());
     }
 
     /// Whether more gateways are about to want the write that the machines need.

@@ -30,6 +30,8 @@ pub struct Facts<'a> {
     pub defaults: &'a Defaults,
     /// The writes that have started, and that the observations may not show yet.
     pub running: &'a [Write],
+    /// The last plan's report, which Kubernetes may not show yet.
+    pub reported: &'a Report,
     /// The waits of earlier plans that have run out.
     pub expired: &'a BTreeSet<Wait>,
 }

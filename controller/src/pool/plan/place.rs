@@ -124,16 +124,9 @@ impl<'a> Planner<'a> {
     /// Whether the gateway's entry on `machine` has the addresses with which it was last found to work.
     fn is_known(&self, gateway: &Gateway, machine: &Machine) -> bool {
         let Some(entry) = machine.entries.get(&self.names.entry(&gateway.reference())) else { return false };
-        let reference = gateway.reference();
-        let on_node = self
-            .member(machine)
-            .into_iter()
-            .flat_map(|member| &member.published)
-            .filter(|each| each.gateway == reference);
-        let in_status =
-            gateway.status.iter().flat_map(|status| &status.addresses).map(|each| (each.private_ip, each.public_ip));
-        let mut known = on_node.map(|each| (each.private_ip, each.public_ip)).chain(in_status);
-        known.any(|(private, public)| entry.private_ip == Some(private) && entry.public_ip == public)
+        let reported = self.facts.reported.gateways.get(&gateway.reference()).map(|outcome| &outcome.addresses);
+        let mut known = reported.into_iter().chain(gateway.status.as_ref().map(|status| &status.addresses)).flatten();
+        known.any(|each| entry.private_ip == Some(each.private_ip) && entry.public_ip == each.public_ip)
     }
 
     /// Lets the node use the gateway's address on `machine`. Says whether the ipConfiguration is complete.

@@ -1,6 +1,10 @@
 //! The real binary, with the chart's own rights, against a real API server and the simulator over HTTPS on loopback.
 
 mod gateways;
+mod identity;
+mod leaders;
+mod nodes;
+mod servers;
 mod validation;
 
 use std::{
@@ -11,8 +15,12 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use mooring_azure_sim::{Azure, Machine, Tls, lab};
+use mooring_azure_sim::{Azure, Tls, lab};
 use mooring_lab::{Api, ApiServer, NAMESPACE, Run, condition, items, wait_for};
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -27,7 +35,7 @@ struct Cluster {
     endpoint: String,
     ca: String,
     dir: TempDir,
-    _simulator: tokio::runtime::Runtime,
+    runtime: tokio::runtime::Runtime,
 }
 
 /// One replica of the controller. It is killed when dropped.
@@ -40,6 +48,11 @@ impl Replica {
     fn log(&self) -> String {
         fs::read_to_string(&self.log).unwrap_or_default()
     }
+}
+
+/// Sends a signal to a process that this test started.
+fn signal(process: &Child, signal: Signal) -> Result<()> {
+    Ok(kill(Pid::from_raw(process.id().try_into()?), signal)?)
 }
 
 impl Drop for Replica {
@@ -67,8 +80,7 @@ impl Cluster {
         let (endpoint, ca) = (format!("https://{}", listener.local_addr()?), tls.ca_pem.clone());
         let (runtime, serving) = (tokio::runtime::Runtime::new()?, azure.clone());
         runtime.spawn(async move { serving.serve(listener, &tls).await });
-        let cluster =
-            Self { server: ApiServer::start()?, azure, endpoint, ca, dir: TempDir::new()?, _simulator: runtime };
+        let cluster = Self { server: ApiServer::start()?, azure, endpoint, ca, dir: TempDir::new()?, runtime };
 
         cluster.install(values)?;
         cluster.write_config(&lab::cloud_config(&cluster.endpoint))?;
@@ -80,10 +92,9 @@ impl Cluster {
                 .try_for_each(|kind| api.get(&format!("/apis/{GROUP}/{kind}")).map(drop))
         })?;
         let machines = cluster.azure.wiring().borrow().clone();
-        machines
-            .iter()
-            .zip(0..)
-            .try_for_each(|(machine, number)| api.post("/api/v1/nodes", &node(machine, number)).map(drop))?;
+        machines.iter().zip(0..).try_for_each(|(machine, number)| {
+            api.post("/api/v1/nodes", &crate::node(machine, number, machine.pool == lab::POOL)).map(drop)
+        })?;
         Ok(cluster)
     }
 
@@ -200,19 +211,4 @@ impl Cluster {
         }
         Ok(())
     }
-}
-
-fn node(machine: &Machine, number: u32) -> Value {
-    let mut labels = json!({"kubernetes.azure.com/agentpool": machine.pool, "topology.kubernetes.io/zone": "eastus-1"});
-    labels["kubernetes.io/os"] = if machine.windows { "windows" } else { "linux" }.into();
-    if machine.pool == lab::POOL {
-        labels["kubeegressgateway.azure.com/mode"] = "true".into();
-    }
-    json!({
-        "apiVersion": "v1",
-        "kind": "Node",
-        "metadata": {"name": machine.name, "labels": labels},
-        "spec": {"providerID": machine.provider_id, "podCIDR": format!("10.244.{number}.0/24")},
-        "status": {"addresses": [{"type": "InternalIP", "address": machine.primary}]},
-    })
 }

@@ -1,0 +1,169 @@
+//! Following the pool, and what that costs.
+
+use mooring_crds::{GatewayRef, gateway::READY};
+
+use super::*;
+
+async fn converged(size: u32) -> Rig {
+    let mut rig = Rig::lab(size);
+    rig.apply("gw", json!({}));
+    rig.converge().await;
+    rig
+}
+
+#[tokio::test(start_paused = true)]
+async fn writes_go_to_the_scale_sets_own_group_and_carry_its_sku() {
+    let rig = converged(2).await;
+    let compute: Vec<_> =
+        rig.azure.log().into_iter().filter(|entry| entry.method == "PUT" && entry.path.contains("Compute")).collect();
+    assert_eq!(compute.iter().map(|entry| &entry.path).collect::<Vec<_>>(), [SET, &instance(0), &instance(1)]);
+    assert!(compute.iter().all(|entry| entry.if_match.is_some()));
+    assert_eq!(compute[0].body["sku"], rig.azure.get(SET).unwrap()["sku"]);
+    assert_eq!(compute[0].body.as_object().unwrap().keys().collect::<Vec<_>>(), ["location", "properties", "sku"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_capacity_is_the_one_read_just_before_the_write_even_if_scaling_keeps_the_etag() {
+    let mut rig = Rig::lab(2);
+    rig.azure.configure(|behaviour| behaviour.scaling_moves_etag = false);
+    rig.apply("gw", json!({}));
+    rig.until(10, |rig| !prefixes(&rig.azure).is_empty()).await;
+    // No node joins, so nothing tells the controller to look again.
+    rig.azure.on_request(|azure, call| {
+        if call.path.ends_with("publicIPPrefixes") {
+            azure.scale(SET, 3).unwrap();
+        }
+        None
+    });
+    rig.converge().await;
+    assert_eq!(rig.azure.get(SET).unwrap()["sku"]["capacity"], 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn drift_without_an_event_is_repaired_within_a_minute() {
+    let mut rig = converged(2).await;
+    rig.strict = false;
+    rig.azure.strip(&instance(1)).unwrap();
+    rig.until(60, |rig| rig.senders("gw").len() == 2).await;
+    rig.converge().await;
+    rig.azure.edit(SET, |set| configurations(set).truncate(1)).unwrap();
+    rig.until(60, |rig| entry_names(&rig.azure, SET).len() == 2 && !rig.azure.busy()).await;
+
+    let (before, state) = (rig.status("gw").addresses, |rig: &Rig| {
+        rig.azure.get(&instance(0)).unwrap()["properties"]["provisioningState"].clone()
+    });
+    rig.azure.fail(&instance(0)).unwrap();
+    assert_eq!(state(&rig), "Failed");
+    rig.until(60, |rig| rig.senders("gw").len() == 2 && state(rig) == "Succeeded").await;
+    assert_eq!(rig.status("gw").addresses, before);
+}
+
+#[tokio::test(start_paused = true)]
+async fn scaling_and_surges_are_followed_at_once_and_a_reimage_within_a_check() {
+    let mut rig = converged(2).await;
+    rig.azure.configure(|behaviour| behaviour.keeps_addresses = false);
+    rig.azure.clear_log();
+    rig.azure.scale(SET, 3).unwrap();
+    rig.until(2, |rig| rig.senders("gw").len() == 3).await;
+    rig.azure.surge(SET, 0).unwrap();
+    rig.until(2, |rig| rig.senders("gw") == ["gateway-1", "gateway-2", "gateway-3"]).await;
+    rig.azure.scale(SET, 2).unwrap();
+    rig.until(2, |rig| rig.status("gw").addresses.len() == 2).await;
+    rig.strict = false;
+    rig.azure.reimage(&instance(1)).unwrap();
+    rig.until(22, |rig| rig.senders("gw").len() == 2).await;
+    assert_eq!(writes(&rig.azure), [""; 0], "new instances get their addresses from the model");
+}
+
+#[tokio::test(start_paused = true)]
+async fn fifty_gateways_share_their_writes_and_cost_no_more_reads_than_one() {
+    async fn reads_in_five_checks(rig: &mut Rig) -> usize {
+        rig.run_for(10).await;
+        rig.azure.clear_log();
+        rig.run_for(100).await;
+        assert_eq!(writes(&rig.azure), [""; 0]);
+        rig.azure.log().len()
+    }
+    let mut rig = Rig::lab(4);
+    // A list costs a read for each of its pages.
+    rig.azure.configure(|behaviour| behaviour.page_size = 1000);
+    for number in 0..50 {
+        rig.apply(&format!("gw{number}"), json!({}));
+        if number % 5 == 0 {
+            rig.tick().await;
+        }
+    }
+    rig.converge().await;
+    let compute = writes(&rig.azure).iter().filter(|write| write.contains("Compute")).count();
+    assert!(rig.azure.log().iter().all(|entry| entry.status != 429));
+    let (many, one) = (reads_in_five_checks(&mut rig).await, reads_in_five_checks(&mut converged(4).await).await);
+    println!("{compute} compute writes; {} reads per check", many / 5);
+    assert!(compute <= 10, "{compute}");
+    assert_eq!(many, one);
+}
+
+#[tokio::test(start_paused = true)]
+async fn retry_after_is_obeyed_across_pools_and_the_status_says_until_when() {
+    let azure = Azure::lab(1, 2);
+    azure.add_pool(&Pool::scale_set("other", 2)).unwrap();
+    let mut rig = Rig::on(&azure, &[lab::POOL, "other"], json!({}));
+    rig.apply("a", json!({}));
+    rig.apply("b", json!({"gatewayNodepoolName": "other"}));
+    azure.inject(Fault::once("PUT", "vmss$", Effect::Throttled { retry_after: Some(1200) }));
+    assert_says(&rig.until_reason("a", "Throttled").await, &["until 20"]);
+    rig.converge().await;
+    let log = azure.log();
+    let refusal = log.iter().position(|entry| entry.status == 429).unwrap();
+    assert!((log[refusal + 1].elapsed - log[refusal].elapsed).as_secs() >= 1200, "{:?}", log[refusal + 1]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn failures_back_off() {
+    let mut rig = Rig::lab(2);
+    rig.azure.inject(Fault { times: usize::MAX, ..Fault::once("PUT", "Compute", Effect::ServerError) });
+    rig.apply("gw", json!({}));
+    rig.run_for(600).await;
+    let attempts = writes(&rig.azure).iter().filter(|write| write.ends_with("vmss")).count();
+    assert!((8..=16).contains(&attempts), "{attempts}");
+    assert_eq!(rig.trouble("gw").unwrap().0, "AzureUnavailable");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_read_changes_nothing_even_after_a_restart() {
+    let bare = Effect::Error { status: 404, code: String::new(), message: String::new() };
+    for path in
+        ["vmss$", "virtualMachines$", "networkInterfaces$", "publicipaddresses$", "subnets$", "publicIPPrefixes$"]
+    {
+        for effect in [Effect::ServerError, bare.clone()] {
+            let mut rig = converged(2).await;
+            let before = rig.status("gw");
+            rig.azure.clear_log();
+            rig.azure.inject(Fault { times: usize::MAX, ..Fault::once("GET", path, effect) });
+            rig.restart();
+            rig.until_reason("gw", "AzureUnavailable").await;
+            rig.run_for(45).await;
+            let after = rig.status("gw");
+            assert!(rig.is("gw", READY) && rig.senders("gw").len() == 2 && writes(&rig.azure).is_empty(), "{path}");
+            assert_eq!(
+                (after.addresses, after.cluster_cidrs, after.prefix),
+                (before.addresses, before.cluster_cidrs, before.prefix)
+            );
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lost_status_changes_nothing_and_a_forced_deletion_leaves_no_entry() {
+    let mut rig = converged(2).await;
+    let (gateway, before) = (GatewayRef::new("default", "gw"), rig.status("gw"));
+    rig.azure.clear_log();
+    rig.change(&gateway, |gateway| gateway.status = None);
+    rig.converge().await;
+    assert_eq!((rig.status("gw").addresses, writes(&rig.azure)), (before.addresses, vec![]));
+
+    rig.change(&gateway, |gateway| gateway.metadata.finalizers = None);
+    rig.delete("gw");
+    rig.until(60, |rig| [SET, &instance(0), &instance(1)].iter().all(|id| entry_names(&rig.azure, id).len() == 1))
+        .await;
+    assert_eq!(prefixes(&rig.azure).len(), 1);
+}
