@@ -41,6 +41,8 @@ config:
 
 gatewayControllerManager:
   replicas: 2
+  # The longest that a gateway node's drain waits for its flows. 0: it does not wait, and there are no guard pods.
+  drainTimeoutSeconds: 300
   # error, warn, info, debug or trace
   logLevel: info
   nodeSelector: {}

@@ -31,6 +31,12 @@ struct Cli {
 enum Command {
     /// Runs one replica.
     Run(Box<Run>),
+    /// Idles on a gateway node. Told to end, it first waits for the node's draining flows.
+    Guard {
+        /// The node's name.
+        #[arg(long, env = "NODE_NAME")]
+        node: String,
+    },
     /// Reads a cloud config and prints what Mooring makes of it, without calling Azure.
     CheckConfig {
         /// The cloud config, as JSON or YAML.
@@ -39,6 +45,7 @@ enum Command {
 }
 
 #[derive(Args)]
+#[command(args_override_self = true)]
 struct Run {
     /// The cloud config, as JSON or YAML. It is read again as it changes.
     #[arg(long, value_name = "FILE")]
@@ -75,6 +82,7 @@ struct Run {
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Run(options) => run(*options),
+        Command::Guard { node } => guard(&node),
         Command::CheckConfig { file } => source(file).read().map(|config| println!("{config}")).map_err(Into::into),
     };
     result.inspect_err(|error| eprintln!("{error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
@@ -85,18 +93,32 @@ fn source(path: PathBuf) -> ConfigSource {
     ConfigSource { path, environment: environment.collect() }
 }
 
-#[tokio::main(worker_threads = 2)]
-async fn run(options: Run) -> anyhow::Result<()> {
+/// Sets up logging and TLS, and connects to the API server.
+async fn start(level: Level) -> anyhow::Result<kube::Client> {
     // Libraries log requests and bodies at their finer levels, and those hold secrets.
-    let filter = Targets::new().with_target("mooring_controller", options.log_level).with_default(Level::ERROR);
+    let filter = Targets::new().with_target("mooring_controller", level).with_default(Level::ERROR);
     tracing_subscriber::registry().with(tracing_subscriber::fmt::layer().with_ansi(false)).with(filter).init();
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-
-    let azure = Azure::new(source(options.cloud_config), Transports::new(options.extra_ca_bundle.as_bytes())?);
     let mut config = kube::Config::infer().await?;
     // The proxy is for Azure: the API server is inside the cluster.
     config.proxy_url = None;
-    let replica = Replica { client: config.try_into()?, name: options.pod_name, address: options.pod_ip };
+    Ok(config.try_into()?)
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn guard(node: &str) -> anyhow::Result<()> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let client = start(Level::INFO).await?;
+    tracing::info!("guarding {node}");
+    terminate.recv().await;
+    cluster::guard::hold(client, node).await;
+    Ok(())
+}
+
+#[tokio::main(worker_threads = 2)]
+async fn run(options: Run) -> anyhow::Result<()> {
+    let replica = Replica { client: start(options.log_level).await?, name: options.pod_name, address: options.pod_ip };
+    let azure = Azure::new(source(options.cloud_config), Transports::new(options.extra_ca_bundle.as_bytes())?);
     let listen = options.listen.or(options.pod_ip.map(|ip| (ip, 9443).into())).context("give --listen or --pod-ip")?;
     let listener = TcpListener::bind(listen).with_context(|| format!("cannot listen on {listen}"))?;
     let candidate = Candidate::new(&replica, Duration::from_secs(options.lease_seconds));

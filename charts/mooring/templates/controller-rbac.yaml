@@ -58,6 +58,15 @@ rules:
     resources: [secrets]
     resourceNames: [mooring-webhook]
     verbs: [get, update]
+  - apiGroups: [""]
+    resources: [podtemplates]
+    resourceNames: [mooring-guard]
+    verbs: [get]
+  {{- if .Values.gatewayControllerManager.drainTimeoutSeconds }}
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, create, delete]
+  {{- end }}
   {{- if not (.Capabilities.APIVersions.Has "networking.k8s.io/v1/ServiceCIDR") }}
   # Only as a dry run: the refusal of such a Service is the one place where this server tells its service range.
   - apiGroups: [""]

@@ -8,6 +8,11 @@
 {{- if and $config.echoUrl (not (regexMatch "^\\s*(?i:https?)://\\S+\\s*$" $config.echoUrl)) }}
 {{- fail "config.echoUrl must be an http:// or https:// URL" }}
 {{- end }}
+{{- range .Values.gatewayCNIManager.exceptionCidrs }}
+{{- if not (regexMatch "^\\s*((\\d{1,3}(\\.\\d{1,3}){3}|[[:xdigit:]]*:[[:xdigit:]:.]+)(/\\d{1,3})?)?\\s*$" (toString .)) }}
+{{- fail (printf "gatewayCNIManager.exceptionCidrs has the entry %q, which is not an address range such as 10.0.0.0/16" (toString .)) }}
+{{- end }}
+{{- end }}
 {{- $settings := dict "exceptionCidrs" .Values.gatewayCNIManager.exceptionCidrs "allowedPublicIpPrefixes" $config.allowedPublicIpPrefixes }}
 {{- range $key := list "clusterId" "publicIpPrefixResourceGroup" "echoUrl" }}
 {{- $_ := set $settings $key (get $config $key | default "" | toString) }}

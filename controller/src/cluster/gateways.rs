@@ -7,7 +7,7 @@ use kube::{
 };
 use mooring_crds::{
     StaticGatewayConfiguration as Gateway,
-    gateway::{GatewayStatus, READY, RECONCILING, STALLED},
+    gateway::{DEGRADED, GatewayStatus, READY, RECONCILING, STALLED},
 };
 use serde_json::json;
 
@@ -88,7 +88,7 @@ fn news(old: &GatewayStatus, new: &GatewayStatus) -> Vec<Problem> {
 
 /// The problem that the conditions tell of, or else that all is well.
 fn headline(status: &GatewayStatus) -> Option<Problem> {
-    let kinds = [STALLED, mooring_crds::gateway::DEGRADED, RECONCILING, READY];
+    let kinds = [STALLED, DEGRADED, RECONCILING, READY];
     let condition =
         kinds.into_iter().filter_map(|kind| status.condition(kind)).find(|condition| condition.status == "True")?;
     Some(Reason::ALL.iter().find(|reason| reason.name() == condition.reason)?.because(&condition.message))

@@ -3,6 +3,7 @@
 mod discovery;
 mod gateways;
 mod grants;
+pub mod guard;
 pub mod lease;
 mod nodes;
 mod watch;
@@ -58,6 +59,7 @@ pub async fn lead(replica: &Replica, settings: &Settings, azure: &Azure) {
             discovery::run(replica, world),
             gateways::run(replica, world),
             nodes::run(client, world),
+            guard::run(client, world),
             pool::run(world, azure)
         )
     };

@@ -22,6 +22,16 @@ pub async fn run(client: &Client, world: &World) {
     let addresses = &Addresses::new(client);
     let serve = world.stale_nodes.serve(|name| async move {
         let Some(mut desired) = world.desired(&name) else { return Ok(()) };
+        // What the daemon of an earlier node with this name reported says nothing about this one. The garbage
+        // collector removes it.
+        if desired
+            .current
+            .iter()
+            .flat_map(|current| current.owner_references())
+            .any(|owner| owner.uid != desired.node.uid)
+        {
+            return Ok(());
+        }
         // One refused request holds up no other; it is looked at again later, like any failure.
         let mut refusal = Ok(());
         for request in std::mem::take(&mut desired.unanswered) {
@@ -70,12 +80,7 @@ async fn write(client: &Client, name: &str, desired: &Desired) -> kube::Result<(
 
 /// Keeps the ready label equal to what the daemon reports, and lifts the start-up taint.
 async fn mark(client: &Client, name: &str, desired: &Desired) -> kube::Result<()> {
-    // What the daemon of an earlier machine with this name reported says nothing about this one.
-    let own = desired
-        .current
-        .as_ref()
-        .filter(|current| current.owner_references().iter().any(|owner| owner.uid == desired.node.uid));
-    let Some(chained) = own.and_then(|current| current.status.as_ref()).map(|status| status.chained) else {
+    let Some(chained) = desired.current.as_ref().and_then(|current| Some(current.status.as_ref()?.chained)) else {
         return Ok(());
     };
     let api = Api::<core::Node>::all(client.clone());

@@ -123,7 +123,7 @@ impl Worker<'_> {
             self.quiet_from = Instant::now() + QUIET;
         }
         // Reads of a scale set are scarce, so a batch of writes to its machines is followed by one.
-        let on_pool = |write: &Write| write.target.ancestor("publicIPPrefixes").is_none();
+
         let ended_on_pool = self.ended.iter().filter(|(write, _)| on_pool(write)).count();
         let batch_ended =
             ended_on_pool > 0 && ended_on_pool == self.schedule.running().iter().filter(|write| on_pool(write)).count();
@@ -189,7 +189,7 @@ impl Worker<'_> {
                 self.operations.push(Box::pin(perform(write, self.azure)));
             }
         }
-        if !plan.busy.is_empty() || !plan.preparing.is_empty() || !self.ended.is_empty() {
+        if !plan.busy.is_empty() || expects_more(&plan) || !self.ended.is_empty() {
             self.due = self.due.min(now + BUSY_CHECK);
         }
         self.reported = plan.report;
@@ -203,21 +203,14 @@ impl Worker<'_> {
             self.gathering_until = None;
             return false;
         }
-        let on_track = |gateway| {
-            plan.report.gateways[gateway]
-                .problem
-                .as_ref()
-                .is_none_or(|problem| problem.severity() == Severity::Progress)
-        };
-        (now < self.quiet_from || plan.preparing.iter().any(on_track))
-            && now < *self.gathering_until.get_or_insert(now + GATHER)
+        (now < self.quiet_from || expects_more(plan)) && now < *self.gathering_until.get_or_insert(now + GATHER)
     }
 
     fn next_wake(&self) -> Instant {
         let now = Instant::now();
         let throttled = self.azure.throttled().map(|(until, _)| until);
-        let ended = self.ended.iter().any(|(write, _)| write.holder().is_none())
-            || self.operations.is_empty() && !self.ended.is_empty();
+        let ended =
+            self.ended.iter().any(|(write, _)| !on_pool(write)) || self.operations.is_empty() && !self.ended.is_empty();
         let others = [
             Some(self.quiet_from),
             self.gathering_until,
@@ -232,6 +225,17 @@ impl Worker<'_> {
             .filter(|at| *at > now)
             .fold(self.due, Instant::min)
     }
+}
+
+/// Whether a write's effect shows in the pool's inventory, and not in the prefixes alone.
+fn on_pool(write: &Write) -> bool {
+    write.target.ancestor("publicIPPrefixes").is_none()
+}
+
+/// Whether some gateway's prefix or public address is on its way, with nothing having failed.
+fn expects_more(plan: &Plan) -> bool {
+    let mut problems = plan.preparing.iter().map(|gateway| &plan.report.gateways[gateway].problem);
+    problems.any(|problem| problem.as_ref().is_none_or(|problem| problem.severity() == Severity::Progress))
 }
 
 async fn perform(write: Write, azure: &Azure) -> Ended {

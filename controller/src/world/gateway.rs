@@ -1,5 +1,7 @@
 //! A gateway's finalizer and status.
 
+use std::sync::Arc;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::ResourceExt;
 use mooring_crds::{
@@ -31,13 +33,14 @@ pub enum Step {
     Release(Option<Problem>),
 }
 
-pub(super) fn is_upstreams(gateway: &Gateway) -> bool {
-    gateway.finalizers().iter().any(|finalizer| finalizer == UPSTREAM_FINALIZER)
+/// Whether kube-egress-gateway had the gateway first.
+fn is_upstreams(gateway: &Gateway) -> bool {
+    home(gateway).is_none() && gateway.finalizers().iter().any(|finalizer| finalizer == UPSTREAM_FINALIZER)
 }
 
 impl World {
     /// The gateway and the write that it needs, if any.
-    pub fn step(&self, reference: &GatewayRef) -> Option<(std::sync::Arc<Gateway>, Step)> {
+    pub fn step(&self, reference: &GatewayRef) -> Option<(Arc<Gateway>, Step)> {
         let mut state = self.state();
         let gateway = state.gateways.get(reference)?.clone();
         let held = gateway.finalizers().iter().any(|finalizer| finalizer == FINALIZER);

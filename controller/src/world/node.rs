@@ -1,6 +1,10 @@
 //! The little that the controller keeps of a Node, and what each node should be given.
 
-use std::{collections::BTreeSet, net::IpAddr, net::Ipv4Addr, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::{IpAddr, Ipv4Addr},
+    sync::Arc,
+};
 
 use ipnet::IpNet;
 use k8s_openapi::api::core::v1 as core;
@@ -123,6 +127,12 @@ impl World {
             echo_url: self.settings.echo_url.clone().filter(|_| node.gateway),
         };
         Some(Desired { gateway: node.gateway, node, current, spec, unanswered })
+    }
+
+    /// The gateway nodes, and whether each is on its way out.
+    pub fn gateway_nodes(&self) -> BTreeMap<String, bool> {
+        let state = self.state();
+        state.gateway_nodes.iter().map(|name| (name.clone(), state.nodes[name].cordoned)).collect()
     }
 
     /// Every grant address in use.

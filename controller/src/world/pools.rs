@@ -1,13 +1,13 @@
 //! Which pool a gateway means, and what each pool's reconcile is told.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use mooring_crds::{
     gateway::GatewaySpec,
     node::{EgressAddress, GatewayNodeStatus},
 };
 
-use super::{Gateway, State, World, gateway::is_upstreams, node::GATEWAY_LABELS};
+use super::{Gateway, State, World, node::GATEWAY_LABELS};
 use crate::{
     azure::ResourceId,
     pool::{Input, Member, Outcome, PoolId, Role, Tenant},
@@ -49,7 +49,7 @@ impl World {
     pub(crate) fn input(&self, pool: &PoolId) -> Input {
         let state = self.state();
         let members: Vec<_> = state.members(pool).filter_map(|name| state.member(name)).collect();
-        let tenants = state.gateways.values().filter(|gateway| !is_upstreams(gateway)).filter_map(|gateway| {
+        let tenants = state.gateways.values().filter_map(|gateway| {
             let role = match home(gateway)? {
                 home if home == *pool => Role::Home,
                 home => previous(gateway).any(|left| left == *pool).then(|| state.handover(gateway, &home))?,
@@ -186,7 +186,7 @@ impl State {
             .flatten()
             .map(|each| (PoolId::ScaleSet(each.id.clone()), each.nodepool.as_deref()));
         let with_nodes = self.living_pools().map(|pool| (pool.clone(), self.nodepool(pool)));
-        let pools: std::collections::BTreeMap<_, _> = listed.chain(with_nodes).collect();
+        let pools: BTreeMap<_, _> = listed.chain(with_nodes).collect();
         let names: Vec<_> =
             pools.iter().map(|(pool, name)| format!("{} ({pool})", name.unwrap_or("unnamed"))).collect();
         let wanted = match (given(&spec.gateway_nodepool_name), &spec.gateway_vmss_profile) {

@@ -2,13 +2,14 @@
 
 mod claim;
 mod dispose;
+mod managed;
 mod place;
 mod vacate;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use claim::Defaults;
 use claim::Intent;
+pub use managed::Defaults;
 use mooring_crds::{GatewayRef, StaticGatewayConfiguration as Gateway};
 
 use super::{
@@ -18,7 +19,11 @@ use super::{
     observe::{Inventory, Machine, Prefixes},
     write::{Change, Edit, Write},
 };
-use crate::{azure::ResourceId, problem::Reason, settings::Settings};
+use crate::{
+    azure::ResourceId,
+    problem::Reason,
+    settings::{Settings, given},
+};
 
 /// Everything that a plan depends on.
 pub struct Facts<'a> {
@@ -214,4 +219,9 @@ fn is_published(gateway: &Gateway) -> bool {
 /// The prefix that the gateway's status records.
 fn recorded(gateway: &Gateway) -> Option<ResourceId> {
     gateway.status.as_ref()?.prefix.as_ref()?.id.parse().ok()
+}
+
+/// Whether the spec names a prefix by its id.
+fn names_one(gateway: &Gateway) -> bool {
+    given(&gateway.spec.public_ip_prefix_id).is_some()
 }

@@ -1,6 +1,7 @@
 //! The real binary, with the chart's own rights, against a real API server and the simulator over HTTPS on loopback.
 
 mod gateways;
+mod guard;
 mod identity;
 mod leaders;
 mod nodes;
@@ -120,15 +121,21 @@ impl Cluster {
         Ok(fs::rename(new, self.dir.path().join("azure.json"))?)
     }
 
-    /// The command of a replica, with the chart's service account and the chart's environment, and no other.
-    fn command(&self, name: &str) -> Result<Command> {
-        let token = format!("/api/v1/namespaces/{NAMESPACE}/serviceaccounts/mooring-controller/token");
+    /// Writes a kubeconfig for the process `name`, with the rights of one of the chart's service accounts.
+    fn kubeconfig(&self, account: &str, name: &str) -> Result<PathBuf> {
+        let token = format!("/api/v1/namespaces/{NAMESPACE}/serviceaccounts/{account}/token");
         let token = self.api().post(&token, &json!({"spec": {}}))?["status"]["token"].take();
         let mut kubeconfig: Value = serde_saphyr::from_str(&fs::read_to_string(self.server.kubeconfig())?)?;
         kubeconfig["users"][0]["user"] = json!({"token": token});
         kubeconfig["contexts"][0]["context"]["namespace"] = NAMESPACE.into();
         let file = self.server.kubeconfig().with_file_name(format!("{name}.conf"));
         fs::write(&file, kubeconfig.to_string())?;
+        Ok(file)
+    }
+
+    /// The command of a replica, with the chart's service account and the chart's environment, and no other.
+    fn command(&self, name: &str) -> Result<Command> {
+        let file = self.kubeconfig("mooring-controller", name)?;
 
         let mut command = Command::new(env!("CARGO_BIN_EXE_mooring-controller"));
         command.env_clear().env("KUBECONFIG", file).env("POD_NAME", name).env("POD_IP", "10.244.0.9");
@@ -136,16 +143,16 @@ impl Cluster {
             self.api().get(&format!("/apis/apps/v1/namespaces/{NAMESPACE}/deployments/mooring-controller"))?;
         let variables = deployment["spec"]["template"]["spec"]["containers"][0]["env"].as_array().context("no env")?;
         command.envs(variables.iter().filter_map(|each| each["name"].as_str().zip(each["value"].as_str())));
-        command.args(["run", "--log-level=trace", "--cloud-config"]).arg(self.dir.path().join("azure.json"));
+        command
+            .args(["run", "--listen=127.0.0.1:0", "--log-level=trace", "--cloud-config"])
+            .arg(self.dir.path().join("azure.json"));
         Ok(command)
     }
 
     fn spawn(&self, name: &str, command: &mut Command) -> Result<Replica> {
         let log = self.dir.path().join(format!("{name}.log"));
         let file = File::create(&log)?;
-        if !command.get_args().any(|argument| argument == "--listen") {
-            command.args(["--listen", "127.0.0.1:0"]);
-        }
+
         Ok(Replica { process: command.stdout(file.try_clone()?).stderr(file).spawn()?, log })
     }
 
