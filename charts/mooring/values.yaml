@@ -63,6 +63,8 @@ daemon:
   port: 51871
   # The MTU of the network between nodes. 0 takes it from each node's uplink.
   mtu: 0
+  # The age at which each node replaces its WireGuard keys; 0 for never.
+  keyLifetimeHours: 720
   logLevel: info
   cniBinDir: /opt/cni/bin
   cniConfDir: /etc/cni/net.d

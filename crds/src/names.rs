@@ -11,3 +11,6 @@ pub const NODE_READY_LABEL: &str = "egressgateway.kubernetes.azure.com/cni-ready
 
 /// The start-up taint that kube-egress-gateway's users put on their pools.
 pub const STARTUP_TAINT: &str = "egressgateway.kubernetes.azure.com/cni-not-ready";
+
+/// On an `EgressNode`: each new value asks the node's daemon to replace its WireGuard keys.
+pub const ROTATE_KEYS_ANNOTATION: &str = "egressgateway.kubernetes.azure.com/rotate-keys";

@@ -1,0 +1,113 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: mooring-daemon
+  namespace: {{ .Release.Namespace }}
+  labels:
+    app.kubernetes.io/name: mooring-daemon
+    {{- include "mooring.labels" . | nindent 4 }}
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: mooring-daemon
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: mooring-daemon
+        {{- include "mooring.labels" . | nindent 8 }}
+    spec:
+      serviceAccountName: mooring-daemon
+      priorityClassName: system-node-critical
+      hostNetwork: true
+      nodeSelector:
+        kubernetes.io/os: linux
+      {{- with .Values.gatewayCNIManager.nodeSelector }}
+      # The selector chooses among workers. Gateway nodes always get the daemon.
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  {{- range $key, $value := . }}
+                  - {key: {{ $key | quote }}, operator: In, values: [{{ $value | quote }}]}
+                  {{- end }}
+              - matchExpressions: [{key: kubeegressgateway.azure.com/mode, operator: In, values: ["true"]}]
+              - matchExpressions: [{key: kubernetes.azure.com/mode, operator: In, values: [gateway]}]
+      {{- end }}
+      tolerations:
+        - operator: Exists
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets: {{ toJson . }}
+      {{- end }}
+      initContainers:
+        # A namespace outlives its container only if its mount reaches the node, which takes privilege.
+        - name: prepare
+          image: {{ include "mooring.image" . | quote }}
+          imagePullPolicy: {{ .Values.common.imagePullPolicy }}
+          command: [/usr/local/bin/mooring-daemon, prepare]
+          resources: {{ toJson .Values.daemon.resources }}
+          securityContext:
+            privileged: true
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+          volumeMounts:
+            - {name: state, mountPath: /run/mooring, mountPropagation: Bidirectional}
+      containers:
+        - name: daemon
+          image: {{ include "mooring.image" . | quote }}
+          imagePullPolicy: {{ .Values.common.imagePullPolicy }}
+          command: [/usr/local/bin/mooring-daemon, run]
+          args:
+            - {{ printf "--log-level=%s" .Values.daemon.logLevel | quote }}
+            - --port={{ int .Values.daemon.port }}
+            - --key-lifetime-hours={{ int .Values.daemon.keyLifetimeHours }}
+            {{- with .Values.daemon.mtu }}
+            - --mtu={{ int . }}
+            {{- end }}
+            - --cni-bin-dir=/host/cni/bin
+            - --cni-conf-dir=/host/cni/net.d
+            - --cni-cache-dir=/host/cni/cache/results
+            - --netns-dir=/host/netns
+            - --sysctl-dir=/host/sysctl
+          env:
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: NODE_IP, valueFrom: {fieldRef: {fieldPath: status.hostIPs}}}
+          resources: {{ toJson .Values.daemon.resources }}
+          securityContext:
+            # Added capabilities take effect only for root.
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              # To configure networks, to enter pods' namespaces, and to send probes.
+              add: [NET_ADMIN, SYS_ADMIN, NET_RAW]
+            seccompProfile: {type: RuntimeDefault}
+            # The runtime's default profile keeps a container out of other namespaces' files.
+            appArmorProfile: {type: Unconfined}
+          volumeMounts:
+            - {name: state, mountPath: /run/mooring, mountPropagation: HostToContainer}
+            - {name: netns, mountPath: /host/netns, mountPropagation: HostToContainer, readOnly: true}
+            - {name: sysctl, mountPath: /host/sysctl}
+            - {name: cni-bin, mountPath: /host/cni/bin}
+            - {name: cni-conf, mountPath: /host/cni/net.d}
+            - {name: cni-cache, mountPath: /host/cni/cache, readOnly: true}
+            - {name: tun, mountPath: /dev/net/tun}
+      volumes:
+        - {name: state, hostPath: {path: /run/mooring, type: DirectoryOrCreate}}
+        - {name: netns, hostPath: {path: /var/run/netns, type: DirectoryOrCreate}}
+        - {name: sysctl, hostPath: {path: /proc/sys/net, type: Directory}}
+        - {name: cni-bin, hostPath: {path: {{ .Values.daemon.cniBinDir | quote }}, type: DirectoryOrCreate}}
+        - {name: cni-conf, hostPath: {path: {{ .Values.daemon.cniConfDir | quote }}, type: DirectoryOrCreate}}
+        - {name: cni-cache, hostPath: {path: /var/lib/cni, type: DirectoryOrCreate}}
+        - {name: tun, hostPath: {path: /dev/net/tun, type: CharDevice}}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: mooring-installed
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "mooring.labels" . | nindent 4 }}
+data:
+  about: When both this and the DaemonSet are gone, each daemon removes Mooring from its node.

@@ -1,0 +1,137 @@
+//! Keeps the plugin in the node's CNI chain.
+//!
+//! A list is edited in place. A copy would go stale when the primary CNI changes its file, and stay so on a node that
+//! missed the uninstall. Only a single-plugin file, which cannot hold a chain, gets a list beside it that sorts first.
+
+mod edit;
+
+use std::{
+    fs,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use futures::StreamExt;
+use inotify::{Inotify, WatchMask};
+use mooring_cni::PLUGIN;
+use tokio::task::block_in_place;
+use tracing::info;
+
+use crate::{
+    node::Node,
+    store::{if_present, replace},
+};
+
+/// Replaces a single-plugin file's extension. A digit sorts before the first letter of any extension.
+const SIBLING: &str = "0-mooring.conflist";
+
+/// For changes that raise no event, such as a directory that is replaced.
+const RECHECK: Duration = Duration::from_secs(5);
+
+/// The node's CNI directories.
+#[derive(Clone)]
+pub struct Chain {
+    /// The plugin in our image.
+    pub plugin: PathBuf,
+    pub bin_dir: PathBuf,
+    pub conf_dir: PathBuf,
+}
+
+impl Chain {
+    /// Installs the plugin, and does so again whenever something removes it.
+    pub async fn maintain(&self, node: Arc<Node>) -> Result<()> {
+        let plugin = fs::read(&self.plugin).with_context(|| format!("cannot read {}", self.plugin.display()))?;
+        let mut events = Inotify::init()?.into_event_stream([0; 4096])?.ready_chunks(64);
+        loop {
+            let outcome = block_in_place(|| {
+                let changes = WatchMask::CLOSE_WRITE | WatchMask::MOVE | WatchMask::DELETE | WatchMask::CREATE;
+                for directory in [&self.bin_dir, &self.conf_dir] {
+                    events
+                        .get_ref()
+                        .watches()
+                        .add(directory, changes)
+                        .with_context(|| directory.display().to_string())?;
+                }
+                self.install(&plugin)
+            });
+            let chained = node.report.outcome("CNI chain", outcome).is_some();
+            node.report.set("chain", move |status| status.chained = chained);
+            let _ = tokio::time::timeout(RECHECK, events.next()).await;
+        }
+    }
+
+    fn install(&self, plugin: &[u8]) -> Result<()> {
+        update(&self.bin_dir.join(PLUGIN), plugin, 0o755)?;
+        let (siblings, theirs) = self.configurations()?;
+        // The runtime uses the first file in order.
+        let primary = theirs.first();
+        let target = primary.map(|path| if is_list(path) { path.clone() } else { path.with_extension(SIBLING) });
+        siblings.iter().filter(|path| Some(*path) != target.as_ref()).try_for_each(fs::remove_file)?;
+        let (primary, target) = primary.zip(target).context("the primary CNI has not written its configuration yet")?;
+        let text = fs::read_to_string(primary)?;
+        let chained = if is_list(primary) {
+            edit::insert(&text)
+        } else {
+            edit::wrap(&text).map(|list| keep_edits(&target, list))
+        };
+        let chained = chained.with_context(|| format!("cannot join {}", primary.display()))?;
+        if chained != text {
+            update(&target, chained.as_bytes(), mode(primary)?)?;
+        }
+        Ok(())
+    }
+
+    /// Takes the plugin out of every configuration.
+    pub fn unchain(&self) -> Result<()> {
+        let (siblings, theirs) = self.configurations()?;
+        siblings.iter().try_for_each(fs::remove_file)?;
+        for path in theirs.iter().filter(|path| is_list(path)) {
+            // A file that cannot be parsed never got the plugin.
+            if let Ok(text) = edit::remove(&String::from_utf8_lossy(&fs::read(path)?)) {
+                update(path, text.as_bytes(), mode(path)?)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Deletes the plugin from the node.
+    pub fn remove_plugin(&self) -> Result<()> {
+        Ok(if_present(fs::remove_file(self.bin_dir.join(PLUGIN))).map(drop)?)
+    }
+
+    /// Our lists and other people's files, each in order.
+    fn configurations(&self) -> Result<(Vec<PathBuf>, Vec<PathBuf>)> {
+        let mut paths = fs::read_dir(&self.conf_dir)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+        paths.retain(|path| {
+            path.is_file() && (is_list(path) || path.extension().is_some_and(|end| end == "conf" || end == "json"))
+        });
+        paths.sort();
+        Ok(paths.into_iter().partition(|path| path.to_string_lossy().ends_with(SIBLING)))
+    }
+}
+
+/// Other installers add their plugins to the first list, which is ours. They stay while the primary plugin is unchanged.
+fn keep_edits(sibling: &Path, fresh: String) -> String {
+    let primary = |text: &str| Some(serde_json::from_str::<serde_json::Value>(text).ok()?["plugins"][0].clone());
+    let present = fs::read_to_string(sibling).ok().filter(|present| primary(present) == primary(&fresh));
+    present.and_then(|present| edit::insert(&present).ok()).unwrap_or(fresh)
+}
+
+fn is_list(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "conflist")
+}
+
+fn mode(path: &Path) -> Result<u32> {
+    Ok(fs::metadata(path)?.permissions().mode() & 0o777)
+}
+
+fn update(path: &Path, content: &[u8], mode: u32) -> Result<()> {
+    if if_present(fs::read(path))?.as_deref() != Some(content) {
+        replace(path, content, mode)?;
+        info!(path = %path.display(), "wrote");
+    }
+    Ok(())
+}

@@ -1,0 +1,82 @@
+//! Folds a watch into a map that notifies only when something of interest has changed.
+
+use std::{collections::BTreeMap, fmt::Debug, mem, time::Duration};
+
+use futures::StreamExt;
+use kube::{
+    Api, Resource,
+    runtime::watcher::{Config, Event, watcher},
+};
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+use tracing::{info, warn};
+
+/// Objects of one kind. It holds `None` until they have all been listed, so that "missing" always means "gone".
+pub type Source<K, V> = watch::Receiver<Option<BTreeMap<K, V>>>;
+
+/// Few whole objects are in memory at a time.
+const PAGE: u32 = 100;
+
+/// Follows `api` while the result has a receiver. `read` gives an object's key, and its value if it is of interest.
+pub fn follow<O, K, V>(api: Api<O>, config: Config, read: fn(O) -> (K, Option<V>)) -> Source<K, V>
+where
+    O: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+    K: Ord + Send + Sync + 'static,
+    V: PartialEq + Send + Sync + 'static,
+{
+    let (sender, receiver) = watch::channel(None);
+    tokio::spawn(async move {
+        let mut events = watcher(api, config.page_size(PAGE)).take_until(sender.closed()).boxed();
+        let (mut listed, mut failing) = (BTreeMap::new(), false);
+        while let Some(event) = events.next().await {
+            let (key, value) = match event {
+                Err(error) => {
+                    if !mem::replace(&mut failing, true) {
+                        warn!(kind = %O::kind(&()), %error, "cannot watch; keeping what is known");
+                    }
+                    tokio::time::sleep(Duration::from_millis(rand::random_range(500..2500))).await;
+                    continue;
+                }
+                Ok(Event::Init) => {
+                    listed.clear();
+                    continue;
+                }
+                Ok(Event::InitApply(object)) => {
+                    let (key, value) = read(object);
+                    listed.extend(value.map(|value| (key, value)));
+                    continue;
+                }
+                Ok(Event::InitDone) => {
+                    if mem::take(&mut failing) {
+                        info!(kind = %O::kind(&()), "watching again");
+                    }
+                    publish(&sender, Some(mem::take(&mut listed)));
+                    continue;
+                }
+                Ok(Event::Apply(object)) => read(object),
+                Ok(Event::Delete(object)) => (read(object).0, None),
+            };
+            failing = false;
+            sender.send_if_modified(|known: &mut Option<BTreeMap<K, V>>| {
+                let Some(known) = known.as_mut().filter(|known| known.get(&key) != value.as_ref()) else {
+                    return false;
+                };
+                match value {
+                    Some(value) => known.insert(key, value),
+                    None => known.remove(&key),
+                };
+                true
+            });
+        }
+    });
+    receiver
+}
+
+/// Sends `value` unless the channel holds it already.
+pub fn publish<T: PartialEq>(sender: &watch::Sender<T>, value: T) {
+    sender.send_if_modified(|held| {
+        let changed = *held != value;
+        *held = value;
+        changed
+    });
+}

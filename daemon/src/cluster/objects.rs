@@ -1,0 +1,175 @@
+//! Kubernetes objects, parsed into the little that the daemon needs of each.
+
+use std::{
+    collections::BTreeMap,
+    net::{Ipv4Addr, SocketAddrV4},
+    sync::Arc,
+};
+
+use k8s_openapi::api::core::v1 as core;
+use kube::ResourceExt;
+use mooring_crds::{
+    EgressNode, GatewayRef, StaticGatewayConfiguration,
+    gateway::{DefaultRoute, READY, parse_ranges},
+    names::{GATEWAY_ANNOTATION, GATEWAY_ROLE_LABEL, ROTATE_KEYS_ANNOTATION},
+    node::{EgressNodeSpec, EgressNodeStatus, GRANT_ADDRESSES, Grant},
+};
+use serde::{Deserialize, Serialize};
+
+use crate::pod::Routing;
+
+/// On the API's copy of a static pod: the UID by which kubelet and the runtime know it.
+const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
+
+/// A pod on this node that has a network of its own and has not finished.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Pod {
+    Plain,
+    OptedIn(Arc<OptedIn>),
+}
+
+/// A pod with the annotation.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct OptedIn {
+    pub namespace: String,
+    pub name: String,
+    pub labels: BTreeMap<String, String>,
+    /// The gateway, or why the annotation names none.
+    pub gateway: Result<GatewayRef, String>,
+}
+
+impl Pod {
+    pub(super) fn read(pod: core::Pod) -> (String, Option<Self>) {
+        let uid = pod.annotations().get(MIRROR_ANNOTATION).cloned().or(pod.uid()).unwrap_or_default();
+        let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
+        let on_host = pod.spec.as_ref().is_some_and(|spec| spec.host_network == Some(true));
+        if on_host || matches!(phase, Some("Succeeded" | "Failed")) {
+            return (uid, None);
+        }
+        let Some(annotation) = pod.annotations().get(GATEWAY_ANNOTATION) else { return (uid, Some(Self::Plain)) };
+        let namespace = pod.namespace().unwrap_or_default();
+        let gateway = GatewayRef::from_annotation(&namespace, annotation)
+            .map_err(|error| format!("the annotation {GATEWAY_ANNOTATION} is wrong: {error}"));
+        let pod = OptedIn { namespace, name: pod.name_any(), labels: pod.labels().clone(), gateway };
+        (uid, Some(Self::OptedIn(Arc::new(pod))))
+    }
+
+    /// The details, if the pod has the annotation.
+    pub fn opted_in(&self) -> Option<&Arc<OptedIn>> {
+        match self {
+            Self::OptedIn(pod) => Some(pod),
+            Self::Plain => None,
+        }
+    }
+}
+
+/// A gateway, as a worker sees it.
+#[derive(Debug, PartialEq)]
+pub struct Gateway {
+    /// It is missing until the controller has published the cluster's ranges.
+    pub routing: Option<Arc<Routing>>,
+    pub enforces_policy: bool,
+    /// Why it is not ready, if it is not.
+    pub unready: Option<String>,
+}
+
+impl Gateway {
+    pub(super) fn read(gateway: StaticGatewayConfiguration) -> (GatewayRef, Option<Self>) {
+        let status = gateway.status.clone().unwrap_or_default();
+        let mut unready = match status.condition(READY) {
+            Some(ready) if ready.status == "True" => None,
+            Some(ready) => Some(ready.message.clone()),
+            None => Some("the controller has not looked at it yet".into()),
+        };
+        let routing = match gateway
+            .spec
+            .excluded()
+            .and_then(|listed| Ok((listed, parse_ranges("status.clusterCidrs", &status.cluster_cidrs)?)))
+        {
+            Ok((_, cluster)) if cluster.is_empty() => None,
+            Ok((listed, cluster)) => Some(match gateway.spec.default_route {
+                DefaultRoute::StaticEgressGateway => Routing::all_but(listed, cluster),
+                DefaultRoute::AzureNetworking => Routing::only(listed, cluster),
+            }),
+            Err(error) => {
+                unready = Some(error.to_string());
+                None
+            }
+        };
+        let enforces_policy = gateway.spec.enforce_network_policy;
+        (gateway.reference(), Some(Self { routing: routing.map(Arc::new), enforces_policy, unready }))
+    }
+}
+
+/// This node's `EgressNode`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Own {
+    pub generation: Option<i64>,
+    pub is_gateway: bool,
+    /// The latest request for new keys.
+    pub rotation: Option<String>,
+    pub spec: EgressNodeSpec,
+    pub status: EgressNodeStatus,
+}
+
+impl Own {
+    pub(super) fn read(node: EgressNode) -> ((), Option<Self>) {
+        let own = Self {
+            generation: node.metadata.generation,
+            is_gateway: node.labels().get(GATEWAY_ROLE_LABEL).is_some_and(|value| value == "true"),
+            rotation: node.annotations().get(ROTATE_KEYS_ANNOTATION).cloned(),
+            spec: node.spec,
+            status: node.status.unwrap_or_default(),
+        };
+        ((), Some(own))
+    }
+}
+
+/// A gateway node, as a worker sees it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GatewayNode {
+    pub public_key: String,
+    pub endpoint: SocketAddrV4,
+    pub epoch: u32,
+    pub zone: Option<String>,
+    /// The gateways that it serves, and for each whether new flows should go elsewhere.
+    pub draining: BTreeMap<GatewayRef, bool>,
+}
+
+impl GatewayNode {
+    pub(super) fn read(node: EgressNode) -> (String, Option<Self>) {
+        let name = node.name_any();
+        let reduced = node.status.and_then(|status| status.gateway).map(|status| Self {
+            public_key: status.public_key,
+            endpoint: SocketAddrV4::new(status.address, status.port),
+            epoch: status.epoch,
+            zone: node.spec.zone,
+            draining: (node.spec.addresses.into_iter())
+                .map(|address| (address.gateway, address.draining || status.rotating))
+                .collect(),
+        });
+        (name, reduced)
+    }
+}
+
+/// A worker that has grants, as a gateway node sees it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Worker {
+    pub public_key: String,
+    pub grants: BTreeMap<GatewayRef, Ipv4Addr>,
+}
+
+impl Worker {
+    /// Reads any node's `EgressNode`.
+    pub fn read(node: EgressNode) -> (String, Option<Self>) {
+        let (name, grants) = (node.name_any(), by_gateway(&node.spec.grants));
+        let worker = node.status.and_then(|status| status.worker).filter(|_| !grants.is_empty());
+        (name, worker.map(|worker| Self { public_key: worker.public_key, grants }))
+    }
+}
+
+/// The address of each grant.
+pub fn by_gateway(grants: &[Grant]) -> BTreeMap<GatewayRef, Ipv4Addr> {
+    let valid = grants.iter().filter(|grant| GRANT_ADDRESSES.contains(&grant.address));
+    valid.map(|grant| (grant.gateway.clone(), grant.address)).collect()
+}

@@ -1,0 +1,197 @@
+//! The gateway role: a namespace that takes workers' traffic from one tunnel and sends it from the gateways' addresses.
+
+mod echo;
+mod nat;
+mod plan;
+mod wire;
+
+use std::{
+    collections::BTreeSet,
+    net::IpAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use kube::{Api, runtime::watcher::Config};
+use mooring_crds::node::{EgressAddress, GatewayNodeStatus, Refused, Serving};
+use mooring_netns::Netns;
+use tokio::{
+    sync::watch,
+    task::{JoinSet, block_in_place},
+};
+
+use self::{echo::Sightings, nat::Nat, plan::Plan};
+use crate::{
+    cluster::{
+        Source, follow,
+        objects::{Own, Worker},
+    },
+    keys::Keys,
+    node::Node,
+    share,
+};
+
+/// The packet mark that selects the route to the wire.
+const OUTWARD: u32 = 1;
+
+/// The file exists while the node has the role.
+const PLAN: &str = "gateway.json";
+
+/// How soon something that was deleted from the kernel is back.
+const REPAIR: Duration = Duration::from_secs(1);
+
+/// How long open flows may put off a new key. Those that remain only pause while workers learn of it.
+const ROTATION_DRAIN: Duration = Duration::from_secs(10);
+
+/// Takes up the role and lays it down as the node's `EgressNode` says. `netns` is the NAT namespace.
+pub async fn run(node: Arc<Node>, netns: Arc<Netns>) {
+    let mut changes = node.cluster.own.clone();
+    loop {
+        let outcome = match (node.cluster.own().map(|own| own.is_gateway), node.store.path(PLAN).exists()) {
+            (Some(true), _) | (None, true) => async { Role::open(&node, &netns)?.run(&netns).await }.await,
+            (Some(false), true) => block_in_place(|| remove(&node, netns.clone())),
+            (Some(false), false) => {
+                node.report.set("gateway", |status| (status.gateway, status.observed_generation) = (None, None));
+                Ok(())
+            }
+            (None, false) => Ok(()),
+        };
+        node.report.outcome("gateway", outcome);
+        let _ = tokio::time::timeout(REPAIR, changes.changed()).await;
+    }
+}
+
+/// Removes all that the role has put on the node, if it has the role.
+pub fn remove(node: &Node, netns: Arc<Netns>) -> Result<()> {
+    if node.store.path(PLAN).exists() {
+        Nat::new(netns).remove(&node.netns)?;
+    }
+    Ok(node.store.remove(PLAN)?)
+}
+
+struct Role {
+    node: Arc<Node>,
+    nat: Nat,
+    keys: Keys,
+    epoch: u32,
+    plan: Plan,
+    /// Whether flows of an earlier plan may remain.
+    stale_flows: bool,
+    /// Since when the node has been draining for a new key.
+    rotating: Option<Instant>,
+    workers: Source<String, Worker>,
+    sightings: watch::Sender<Sightings>,
+    crowded: watch::Sender<BTreeSet<IpAddr>>,
+}
+
+impl Role {
+    fn open(node: &Arc<Node>, netns: &Arc<Netns>) -> Result<Self> {
+        let plan = node.store.load(PLAN)?.unwrap_or_default();
+        node.store.save(PLAN, &plan)?;
+        let epoch = node.store.load("epoch.json")?.unwrap_or_else(|| rand::random::<u32>() >> 1);
+        node.store.save("epoch.json", &epoch)?;
+        Ok(Self {
+            node: node.clone(),
+            nat: Nat::new(netns.clone()),
+            keys: Keys::open(&node.store, "gateway-key.json")?,
+            epoch,
+            plan,
+            stale_flows: true,
+            rotating: None,
+            workers: follow(Api::all(node.cluster.client.clone()), Config::default(), Worker::read),
+            sightings: watch::Sender::new(Sightings::load(node)?),
+            crowded: watch::Sender::default(),
+        })
+    }
+
+    /// Returns when the node has lost the role.
+    async fn run(mut self, netns: &Arc<Netns>) -> Result<()> {
+        let node = self.node.clone();
+        let (mut own, mut sightings, mut crowded) =
+            (node.cluster.own.clone(), self.sightings.subscribe(), self.crowded.subscribe());
+        let mut helpers = JoinSet::new();
+        helpers.spawn(echo::run(node.clone(), netns.clone(), self.sightings.clone()));
+        helpers.spawn(share::guard(node.clone(), netns.clone(), "gateway node", self.crowded.clone()));
+        while node.cluster.own().is_none_or(|own| own.is_gateway) {
+            node.report.outcome("gateway", block_in_place(|| self.converge()));
+            tokio::select! {
+                () = tokio::time::sleep(REPAIR) => {}
+                _ = own.changed() => {}
+                _ = self.workers.changed() => {}
+                _ = sightings.changed() => {}
+                _ = crowded.changed() => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn converge(&mut self) -> Result<()> {
+        let (own, sightings) = (self.node.cluster.own(), self.sightings.borrow().clone());
+        let usable = |address: &EgressAddress| {
+            sightings.of(address) == address.public_ip || own.as_ref().is_some_and(|own| own.spec.echo_url.is_none())
+        };
+        let planned = own
+            .as_ref()
+            .zip(self.workers.borrow().as_ref())
+            .map(|(own, workers)| Plan::new(&own.spec.addresses, usable, workers));
+        if let Some(plan) = planned.as_ref().filter(|plan| **plan != self.plan) {
+            self.node.store.save(PLAN, plan)?;
+            self.stale_flows |= plan.outdates(&self.plan);
+            self.plan = plan.clone();
+        }
+        let published = own.as_ref().and_then(|own| own.status.gateway.as_ref());
+        if self.keys.confirm(published.map(|status| &status.public_key))? {
+            self.nat.close();
+            self.rotating = None;
+        }
+        let crowded = self.crowded.borrow().clone();
+        self.nat.sync(&self.node, &self.keys.private(), &self.plan, &crowded)?;
+        if self.stale_flows {
+            self.nat.sweep(&self.plan)?;
+            self.stale_flows = false;
+        }
+        // What the previous daemon reported stands until this one has applied the cluster's present state.
+        own.as_ref().filter(|_| planned.is_some()).map_or(Ok(()), |own| self.announce(own, &sightings, usable))
+    }
+
+    fn announce(&mut self, own: &Own, sightings: &Sightings, usable: impl Fn(&EgressAddress) -> bool) -> Result<()> {
+        if self.keys.is_due(self.node.key_lifetime, own.rotation.as_ref()) {
+            self.rotating.get_or_insert_with(Instant::now);
+        }
+        let draining = self.rotating.is_some() || own.spec.addresses.iter().any(|address| address.draining);
+        let flows = if draining { self.nat.open_flows()? } else { Default::default() };
+        let workers_told = own.status.gateway.as_ref().is_some_and(|status| status.rotating);
+        if self.rotating.is_some_and(|since| workers_told && (flows.is_empty() || since.elapsed() >= ROTATION_DRAIN)) {
+            self.keys.propose(own.rotation.as_ref());
+        }
+
+        let (served, withheld): (Vec<_>, Vec<_>) = own.spec.addresses.iter().partition(|address| usable(address));
+        let serving = served.into_iter().map(|address| Serving {
+            gateway: address.gateway.clone(),
+            private_ip: address.private_ip,
+            flows: address.draining.then(|| flows.get(&address.private_ip.into()).copied().unwrap_or_default()),
+        });
+        let refused = withheld.into_iter().filter_map(|address| {
+            Some(Refused {
+                gateway: address.gateway.clone(),
+                private_ip: address.private_ip,
+                seen_as: sightings.of(address)?,
+            })
+        });
+        let gateway = GatewayNodeStatus {
+            public_key: self.keys.announced().into(),
+            address: self.node.address,
+            port: self.node.port,
+            epoch: self.epoch,
+            rotating: self.rotating.is_some(),
+            serving: serving.collect(),
+            refused: refused.collect(),
+        };
+        let generation = own.generation;
+        self.node.report.set("gateway", move |status| {
+            (status.gateway, status.observed_generation) = (Some(gateway.clone()), generation);
+        });
+        Ok(())
+    }
+}

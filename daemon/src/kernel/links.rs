@@ -1,0 +1,153 @@
+//! Links and their IPv4 addresses.
+
+use std::{
+    collections::BTreeSet,
+    io,
+    net::{IpAddr, Ipv4Addr},
+    os::fd::{AsFd, AsRawFd},
+};
+
+use futures::TryStreamExt;
+use mooring_netns::Netns;
+use nix::errno::Errno;
+use rtnetlink::{
+    AddressMessageBuilder, LinkGetRequest, LinkIpVlan, LinkUnspec, LinkVeth,
+    packet_route::{
+        AddressFamily,
+        address::AddressAttribute,
+        link::{InfoData, InfoVeth, IpVlanMode, LinkAttribute, LinkFlags, LinkMessage},
+    },
+};
+
+use super::{Net, netlink::unless};
+
+/// A network interface.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Link {
+    pub index: u32,
+    pub name: String,
+    pub mtu: u32,
+    pub mac: Vec<u8>,
+    pub up: bool,
+    pub arp: bool,
+    /// The index of a veth's other end or an ipvlan's parent, in that link's namespace.
+    pub peer: Option<u32>,
+}
+
+impl From<LinkMessage> for Link {
+    fn from(message: LinkMessage) -> Self {
+        let mut link = Self {
+            index: message.header.index,
+            up: message.header.flags.contains(LinkFlags::Up),
+            arp: !message.header.flags.contains(LinkFlags::Noarp),
+            ..Self::default()
+        };
+        for attribute in message.attributes {
+            match attribute {
+                LinkAttribute::IfName(name) => link.name = name,
+                LinkAttribute::Mtu(mtu) => link.mtu = mtu,
+                LinkAttribute::Address(mac) => link.mac = mac,
+                LinkAttribute::Link(peer) => link.peer = Some(peer),
+                _ => {}
+            }
+        }
+        link
+    }
+}
+
+/// One end of a veth pair that is to be made.
+pub struct End<'a> {
+    pub name: &'a str,
+    pub mac: &'a [u8],
+}
+
+impl Net {
+    /// Every link.
+    pub fn links(&mut self) -> io::Result<Vec<Link>> {
+        self.query_links(|request| request)
+    }
+
+    /// The link of that name, if there is one.
+    pub fn link(&mut self, name: &str) -> io::Result<Option<Link>> {
+        let found = unless(Errno::ENODEV, self.query_links(|request| request.match_name(name)))?;
+        Ok(found.and_then(|mut links| links.pop()))
+    }
+
+    /// The link of that name, which must exist.
+    pub fn existing_link(&mut self, name: &str) -> io::Result<Link> {
+        self.link(name)?.ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, format!("there is no link {name:?}")))
+    }
+
+    /// The link with that index.
+    pub fn link_at(&mut self, index: u32) -> io::Result<Link> {
+        self.query_links(|request| request.match_index(index))?.pop().ok_or_else(|| Errno::ENODEV.into())
+    }
+
+    fn query_links(&mut self, select: impl FnOnce(LinkGetRequest) -> LinkGetRequest) -> io::Result<Vec<Link>> {
+        self.run(|net| select(net.link().get()).execute().map_ok(Link::from).try_collect())
+    }
+
+    /// Makes a veth pair with one end here and the other in `far_netns`.
+    pub fn add_veth(&mut self, near: End, far: End, far_netns: &Netns) -> io::Result<()> {
+        let peer = LinkUnspec::new_with_name(far.name).address(far.mac.into());
+        let peer = InfoData::Veth(InfoVeth::Peer(peer.setns_by_fd(far_netns.as_fd().as_raw_fd()).build()));
+        let pair = LinkVeth::new(near.name, far.name).address(near.mac.into()).set_info_data(peer).build();
+        self.run(|net| net.link().add(pair).execute())
+    }
+
+    /// Makes a layer 2 ipvlan child of `parent` in `netns`. Returns false if the kernel has no ipvlan.
+    pub fn add_ipvlan(&mut self, name: &str, parent: &Link, netns: &Netns) -> io::Result<bool> {
+        let child = LinkIpVlan::new(name, parent.index, IpVlanMode::L2).setns_by_fd(netns.as_fd().as_raw_fd()).build();
+        Ok(unless(Errno::EOPNOTSUPP, self.run(|net| net.link().add(child).execute()))?.is_some())
+    }
+
+    /// Brings the link up with these settings, unless it is so already.
+    pub fn raise(&mut self, link: &Link, mtu: u32, arp: bool) -> io::Result<()> {
+        if link.up && link.mtu == mtu && link.arp == arp {
+            return Ok(());
+        }
+        let settings = LinkUnspec::new_with_index(link.index).mtu(mtu).arp(arp).up().build();
+        self.run(|net| net.link().set(settings).execute())
+    }
+
+    /// Deletes the link of that name, if there is one.
+    pub fn remove_link(&mut self, name: &str) -> io::Result<()> {
+        let link = LinkUnspec::new_with_name(name).build();
+        unless(Errno::ENODEV, self.run(|net| net.link().del_with_message(link).execute())).map(drop)
+    }
+
+    /// Every IPv4 address, after the index of its link.
+    pub fn addresses(&mut self) -> io::Result<Vec<(u32, Ipv4Addr)>> {
+        let messages: Vec<_> = self.run(|net| {
+            let mut request = net.address().get();
+            request.message_mut().header.family = AddressFamily::Inet;
+            request.execute().try_collect()
+        })?;
+        let addresses = messages.into_iter().filter_map(|message| {
+            message.attributes.iter().find_map(|attribute| match attribute {
+                AddressAttribute::Local(IpAddr::V4(address)) => Some((message.header.index, *address)),
+                _ => None,
+            })
+        });
+        Ok(addresses.collect())
+    }
+
+    /// Gives the link an address, as a /32.
+    pub fn add_address(&mut self, link: &Link, address: Ipv4Addr) -> io::Result<()> {
+        self.run(|net| net.address().add(link.index, address.into(), 32).execute())
+    }
+
+    /// Makes `wanted` the link's only addresses, each as a /32.
+    pub fn sync_addresses(&mut self, link: &Link, wanted: &BTreeSet<Ipv4Addr>) -> io::Result<()> {
+        let present: BTreeSet<_> =
+            self.addresses()?.into_iter().filter(|(index, _)| *index == link.index).map(|(_, ip)| ip).collect();
+        for address in wanted.difference(&present) {
+            self.add_address(link, *address)?;
+        }
+        for address in present.difference(wanted) {
+            let message = AddressMessageBuilder::<Ipv4Addr>::new().index(link.index).address(*address, 32).build();
+            self.run(|net| net.address().del(message).execute())?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,200 @@
+//! NetworkPolicy for traffic that leaves the cluster. The primary CNI never sees it, so the router has to enforce it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ipnet::IpNet;
+use k8s_openapi::{
+    api::networking::v1::{IPBlock, NetworkPolicy, NetworkPolicyEgressRule, NetworkPolicyPort},
+    apimachinery::pkg::util::intstr::IntOrString,
+};
+use kube::{
+    ResourceExt,
+    core::{Selector, SelectorExt},
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    addresses::{EVERYWHERE, Span, merge, subtract},
+    cluster::objects::OptedIn,
+};
+
+/// A range of one protocol's ports, both ends included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Ports {
+    pub protocol: u8,
+    pub first: u16,
+    pub last: u16,
+}
+
+/// A policy that restricts egress.
+#[derive(Debug, PartialEq)]
+pub struct Policy {
+    selector: Selector,
+    /// Destinations, on some ports or with any protocol.
+    rules: Vec<(Option<Ports>, Vec<Span>)>,
+}
+
+/// What a restricted pod may reach. No two entries of a list overlap, as nftables demands.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Allowed {
+    /// With any protocol.
+    pub open: Vec<Span>,
+    pub ports: Vec<(Ports, Span)>,
+}
+
+impl Policy {
+    /// Reads a policy, unless it is only about ingress.
+    pub fn read(policy: NetworkPolicy) -> ((String, String), Option<Self>) {
+        let key = (policy.namespace().unwrap_or_default(), policy.name_any());
+        let restricts = |types: &Vec<String>| types.iter().any(|kind| kind == "Egress");
+        let Some(spec) = policy.spec.filter(|spec| spec.policy_types.as_ref().is_some_and(restricts)) else {
+            return (key, None);
+        };
+        let policy = match Selector::try_from(spec.pod_selector.unwrap_or_default()) {
+            Ok(selector) => Self { selector, rules: spec.egress.iter().flatten().flat_map(read_rule).collect() },
+            // A selector of a kind that is newer than this code may mean any pod, and must allow none too much.
+            Err(_) => Self { selector: Selector::default(), rules: Vec::new() },
+        };
+        (key, Some(policy))
+    }
+}
+
+fn read_rule(rule: &NetworkPolicyEgressRule) -> Vec<(Option<Ports>, Vec<Span>)> {
+    let destinations = match rule.to.as_deref().unwrap_or_default() {
+        [] => vec![IpNet::V4(EVERYWHERE).into()],
+        // The other kinds of peer are pods, whose traffic does not pass through a gateway.
+        peers => merge(peers.iter().filter_map(|peer| read_block(peer.ip_block.as_ref()?)).flatten()),
+    };
+    match rule.ports.as_deref().unwrap_or_default() {
+        [] => vec![(None, destinations)],
+        ports => ports.iter().filter_map(read_ports).map(|ports| (Some(ports), destinations.clone())).collect(),
+    }
+}
+
+/// A block with a range that cannot be read allows nothing.
+fn read_block(block: &IPBlock) -> Option<Vec<Span>> {
+    let holes: Vec<IpNet> = block.except.iter().flatten().map(|hole| hole.parse().ok()).collect::<Option<_>>()?;
+    Some(subtract(&[IpNet::V4(block.cidr.parse().ok()?)], &holes))
+}
+
+fn read_ports(port: &NetworkPolicyPort) -> Option<Ports> {
+    let protocol = match port.protocol.as_deref().unwrap_or("TCP") {
+        "TCP" => 6,
+        "UDP" => 17,
+        "SCTP" => 132,
+        _ => return None,
+    };
+    let (first, last) = match &port.port {
+        None => (0, u16::MAX.into()),
+        Some(IntOrString::Int(first)) => (*first, port.end_port.unwrap_or(*first)),
+        // Only pods give their ports names.
+        Some(IntOrString::String(_)) => return None,
+    };
+    Some(Ports { protocol, first: first.try_into().ok()?, last: last.try_into().ok()? })
+}
+
+/// What `pod` may reach, or `None` if no policy restricts it.
+pub fn allowed(policies: &BTreeMap<(String, String), Policy>, pod: &OptedIn) -> Option<Allowed> {
+    let in_namespace = policies.range((pod.namespace.clone(), String::new())..);
+    let selecting: Vec<_> = in_namespace
+        .take_while(|((namespace, _), _)| *namespace == pod.namespace)
+        .filter(|(_, policy)| policy.selector.matches(&pod.labels))
+        .collect();
+    if selecting.is_empty() {
+        return None;
+    }
+    let mut by_ports = BTreeMap::<_, Vec<Span>>::new();
+    for (ports, destinations) in selecting.iter().flat_map(|(_, policy)| &policy.rules) {
+        by_ports.entry(*ports).or_default().extend(destinations);
+    }
+    let open = merge(by_ports.remove(&None).unwrap_or_default());
+    Some(Allowed { open, ports: separate(by_ports.into_iter().filter_map(|(ports, spans)| Some((ports?, spans)))) })
+}
+
+/// Cuts overlapping port ranges, which come in order, at each other's ends.
+fn separate(rules: impl Iterator<Item = (Ports, Vec<Span>)>) -> Vec<(Ports, Span)> {
+    let rules: Vec<_> = rules.collect();
+    let ends = |ports: &Ports| [ports.first.into(), u32::from(ports.last) + 1].map(|port| (ports.protocol, port));
+    let cuts: Vec<(u8, u32)> =
+        rules.iter().flat_map(|(ports, _)| ends(ports)).collect::<BTreeSet<_>>().into_iter().collect();
+    let (mut waiting, mut active, mut separated) = (rules.iter().peekable(), Vec::new(), Vec::new());
+    for (&cut @ (protocol, first), &(_, next)) in cuts.iter().zip(cuts.iter().skip(1)) {
+        active.extend(std::iter::from_fn(|| waiting.next_if(|(ports, _)| ends(ports)[0] == cut)));
+        active.retain(|(ports, _)| ends(ports)[1] > cut);
+        let destinations = merge(active.iter().flat_map(|(_, spans)| spans).copied());
+        let piece = |span| (Ports { protocol, first: first as u16, last: (next - 1) as u16 }, span);
+        separated.extend(destinations.into_iter().map(piece));
+    }
+    separated
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::IpAddr;
+
+    use proptest::prelude::*;
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::testing::{edges, net, seeded};
+
+    fn allowed_by(specs: &[(&str, Value)]) -> Option<Allowed> {
+        let policies = specs.iter().enumerate().filter_map(|(index, (namespace, spec))| {
+            let object = json!({"metadata": {"namespace": namespace, "name": index.to_string()}, "spec": spec});
+            let (key, policy) = Policy::read(serde_json::from_value(object).unwrap());
+            Some((key, policy?))
+        });
+        let labels = [("app".into(), "pay".into())].into();
+        let pod = OptedIn { namespace: "shop".into(), name: "pay".into(), labels, gateway: Err(String::new()) };
+        allowed(&policies.collect(), &pod)
+    }
+
+    fn egress(rules: Value) -> Value {
+        json!({"podSelector": {}, "policyTypes": ["Egress"], "egress": rules})
+    }
+
+    #[test]
+    fn only_an_egress_policy_that_selects_the_pod_restricts_it() {
+        let ingress = json!({"podSelector": {}, "policyTypes": ["Ingress"]});
+        let others = json!({"podSelector": {"matchLabels": {"app": "web"}}, "policyTypes": ["Egress"]});
+        assert_eq!(allowed_by(&[("shop", ingress), ("shop", others), ("shop2", egress(json!([])))]), None);
+        assert_eq!(allowed_by(&[("shop", egress(json!([])))]), Some(Allowed::default()));
+    }
+
+    #[test]
+    fn pod_peers_named_ports_and_unreadable_ranges_open_nothing() {
+        let rules = json!([
+            {"to": [{"namespaceSelector": {}}, {"ipBlock": {"cidr": "::/0"}}]},
+            {"ports": [{"port": "https"}]},
+            {"to": [{"ipBlock": {"cidr": "0.0.0.0/0", "except": ["nonsense"]}}]},
+        ]);
+        assert_eq!(allowed_by(&[("shop", egress(rules))]), Some(Allowed::default()));
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn each_packet_that_a_rule_allows_matches_exactly_one_entry(
+            rules in prop::collection::vec((net(), net(), any::<bool>(), 65530..=65535u16, 0..4u16), 0..6),
+        ) {
+            let written = rules.iter().map(|(cidr, except, tcp, port, more)| json!({
+                "to": [{"ipBlock": {"cidr": cidr, "except": [except]}}],
+                "ports": [{"protocol": if *tcp { "TCP" } else { "UDP" }, "port": port, "endPort": port.saturating_add(*more)}],
+            }));
+            let allowed = allowed_by(&[("shop", egress(written.collect()))]).unwrap();
+            let addresses = edges(rules.iter().flat_map(|rule| [rule.0, rule.1]));
+            for (address, protocol, port) in itertools::iproduct!(addresses, [6, 17], 65529..=65535) {
+                let expected = rules.iter().any(|(cidr, except, tcp, first, more)| {
+                    let ports = *first..=first.saturating_add(*more);
+                    cidr.contains(&address) && !except.contains(&address) && *tcp == (protocol == 6) && ports.contains(&port)
+                });
+                let matching = allowed.ports.iter().filter(|(ports, span)| {
+                    let on_port = ports.protocol == protocol && (ports.first..=ports.last).contains(&port);
+                    on_port && (span.0..=span.1).contains(&IpAddr::V4(address))
+                });
+                prop_assert_eq!(matching.count(), usize::from(expected));
+            }
+        }
+    }
+}

@@ -1,0 +1,262 @@
+//! The worker role: a namespace that joins pods' links to tunnels, and has no other way out.
+
+mod health;
+mod janitor;
+mod packet;
+mod plan;
+mod prober;
+mod requests;
+mod topology;
+mod tunnels;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::{IpAddr, Ipv4Addr},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::Result;
+use mooring_crds::{GatewayRef, node::WorkerStatus};
+use mooring_netns::Netns;
+use nftables::types::NfFamily;
+use serde::{Deserialize, Serialize};
+use tokio::{
+    sync::{mpsc, watch},
+    task::{JoinSet, block_in_place},
+    time::MissedTickBehavior,
+};
+use tracing::info;
+
+pub use self::plan::Steering;
+use self::{
+    plan::Plan,
+    prober::{Prober, States, Target},
+    requests::Requests,
+    topology::Topology,
+    tunnels::Tunnels,
+};
+use crate::{
+    cluster::publish,
+    kernel::{Net, conntrack::ANY_MARK, nft::Table},
+    keys::Keys,
+    node::Node,
+    policy::Allowed,
+    share,
+};
+
+const POD_STEM: &str = "pod";
+const TUNNEL_STEM: &str = "tunnel";
+const TOPOLOGY: &str = "router.json";
+
+/// How soon something that was deleted from the namespace is back.
+const REPAIR: Duration = Duration::from_secs(2);
+
+/// Names a pod's link, and is its connection-tracking zone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct LinkId(pub u16);
+
+/// Names a tunnel and selects its routing table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct TunnelId(u16);
+
+impl LinkId {
+    /// The name of the link's end in the router.
+    pub fn name(self) -> String {
+        format!("{POD_STEM}{}", self.0)
+    }
+}
+
+impl TunnelId {
+    fn name(self) -> String {
+        format!("{TUNNEL_STEM}{}", self.0)
+    }
+}
+
+/// The first free id after `last`. Going round, and not starting at 1, lets a freed id rest.
+pub fn next_id(last: &mut u16, taken: impl Fn(u16) -> bool) -> Option<u16> {
+    *last = (1..=u16::MAX).map(|step| last.wrapping_add(step)).find(|id| *id != 0 && !taken(*id))?;
+    Some(*last)
+}
+
+fn mark(link: LinkId, tunnel: TunnelId) -> u32 {
+    u32::from(link.0) << 16 | u32::from(tunnel.0)
+}
+
+fn unmark(mark: u32) -> (LinkId, TunnelId) {
+    (LinkId((mark >> 16) as u16), TunnelId(mark as u16))
+}
+
+/// What the router needs to know of one attached pod.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodLink {
+    pub pod_uid: String,
+    pub address: Ipv4Addr,
+    pub gateway: Option<GatewayRef>,
+    /// What NetworkPolicy leaves it, if any restricts it.
+    pub allowed: Option<Arc<Allowed>>,
+}
+
+/// Every attached pod.
+pub type Links = BTreeMap<LinkId, PodLink>;
+
+/// The router, as sandboxes use it.
+pub struct Router {
+    pub netns: Arc<Netns>,
+    /// The pods that it should serve.
+    pub links: watch::Sender<Links>,
+    /// What the kernel does with each link's new flows at present.
+    pub steering: watch::Sender<BTreeMap<LinkId, Steering>>,
+    /// The MTU of the tunnels, once it is known.
+    pub mtu: watch::Sender<Option<u32>>,
+}
+
+impl Router {
+    /// A router in `netns` that is not running yet.
+    pub fn new(netns: Netns) -> Self {
+        Self { netns: netns.into(), links: Default::default(), steering: Default::default(), mtu: Default::default() }
+    }
+
+    /// Starts to converge the namespace. `links` must hold the pods of the previous daemon by now.
+    pub fn start(self: Arc<Self>, node: Arc<Node>, tasks: &mut JoinSet<()>) -> Result<()> {
+        let topology: Topology = node.store.load(TOPOLOGY)?.unwrap_or_default();
+        let prober = Prober::open(&self.netns, topology.paths())?;
+        let (states_sender, states) = watch::channel(prober.states());
+        let (marks, marks_receiver) = mpsc::unbounded_channel();
+        let (crowded_sender, crowded) = watch::channel(BTreeSet::new());
+        let driver = Driver {
+            keys: Keys::open(&node.store, "worker-key.json")?,
+            requests: Requests::default(),
+            tunnels: Tunnels::default(),
+            table: Table::new(NfFamily::IP),
+            targets: watch::Sender::default(),
+            plan: watch::Sender::default(),
+            outdated: [ANY_MARK].into(),
+            router: self.clone(),
+            node: node.clone(),
+            topology,
+            states,
+            crowded,
+            marks,
+        };
+        tasks.spawn(prober.run(driver.targets.subscribe(), states_sender));
+        tasks.spawn(janitor::run(node.clone(), self.netns.clone(), driver.plan.subscribe(), marks_receiver));
+        tasks.spawn(share::guard(node, self.netns.clone(), "router", crowded_sender));
+        tasks.spawn(driver.run());
+        Ok(())
+    }
+}
+
+/// Observes the cluster, the pods and the probes; plans; and applies.
+struct Driver {
+    node: Arc<Node>,
+    router: Arc<Router>,
+    keys: Keys,
+    requests: Requests,
+    topology: Topology,
+    tunnels: Tunnels,
+    table: Table,
+    states: watch::Receiver<States>,
+    crowded: watch::Receiver<BTreeSet<IpAddr>>,
+    targets: watch::Sender<BTreeMap<TunnelId, Target>>,
+    plan: watch::Sender<Plan>,
+    /// The flows to look at once the plan is in the kernel.
+    outdated: BTreeSet<(u32, u32)>,
+    marks: mpsc::UnboundedSender<(u32, u32)>,
+}
+
+impl Driver {
+    async fn run(mut self) {
+        let (node, mut links) = (self.node.clone(), self.router.links.subscribe());
+        let mut cluster = node.cluster.clone();
+        let mut repair = tokio::time::interval(REPAIR);
+        repair.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            let whole = tokio::select! {
+                _ = repair.tick() => true,
+                _ = cluster.own.changed() => true,
+                _ = cluster.gateway_nodes.changed() => true,
+                _ = self.states.changed() => false,
+                _ = self.crowded.changed() => false,
+                _ = links.changed() => {
+                    // A pod that has just started is about to connect, so probing speeds up.
+                    self.targets.send_modify(|_| {});
+                    false
+                }
+                _ = cluster.pods.changed() => { self.announce(); continue }
+                _ = cluster.gateways.changed() => { self.announce(); continue }
+            };
+            block_in_place(|| {
+                if whole {
+                    node.report.outcome("tunnels", self.connect());
+                    self.announce();
+                }
+                node.report.outcome("router", self.steer());
+            });
+        }
+    }
+
+    /// Reports this worker's key and the gateways that its pods ask for.
+    fn announce(&mut self) {
+        let cluster = &self.node.cluster;
+        let Some(own) = cluster.own() else { return };
+        let (pods, gateways) = (cluster.pods.borrow(), cluster.gateways.borrow());
+        let (Some(pods), Some(gateways)) = (&*pods, &*gateways) else { return };
+        let pods = pods.values().filter_map(|pod| pod.opted_in()).map(|pod| &**pod);
+        let requests =
+            self.requests.update(&own, pods, |gateway| gateways.contains_key(gateway), std::time::Instant::now());
+        let worker = WorkerStatus { public_key: self.keys.announced().into(), requests };
+        self.node.report.set("worker", move |status| status.worker = Some(worker.clone()));
+    }
+
+    fn connect(&mut self) -> Result<()> {
+        let (node, netns) = (&self.node, &self.router.netns);
+        if let Some(own) = node.cluster.own() {
+            if self.keys.confirm(own.status.worker.as_ref().map(|worker| &worker.public_key))? {
+                self.tunnels.close();
+            }
+            if self.keys.is_due(node.key_lifetime, own.rotation.as_ref()) {
+                self.keys.propose(own.rotation.as_ref());
+            }
+            let next = node.cluster.gateway_nodes.borrow().as_ref().map(|nodes| self.topology.next(&own.spec, nodes));
+            if let Some(next) = next.filter(|next| *next != self.topology) {
+                node.store.save(TOPOLOGY, &next)?;
+                self.topology = next;
+            }
+        }
+        let mtu = node.tunnel_mtu(&node.uplink(&mut Net::open(&node.netns)?)?);
+        if self.router.mtu.borrow().is_none() {
+            // The settings need the table, and links need the settings.
+            self.table.sync(netns, self.planned(mtu).1)?;
+        }
+        let configured = node.sysctl.translate(netns);
+        publish(&self.router.mtu, Some(mtu));
+        let connected = self.tunnels.sync(node, netns, &self.keys.private(), &self.topology, mtu);
+        publish(&self.targets, self.tunnels.targets(&self.topology));
+        configured.and(connected)
+    }
+
+    fn planned(&self, mtu: u32) -> (Plan, crate::kernel::nft::Ruleset) {
+        let links = self.router.links.borrow();
+        let plan = Plan::new(&self.topology, &self.states.borrow(), &links);
+        let ruleset = plan.ruleset(&links, &self.crowded.borrow(), mtu);
+        (plan, ruleset)
+    }
+
+    fn steer(&mut self) -> Result<()> {
+        let Some(mtu) = *self.router.mtu.borrow() else { return Ok(()) };
+        let (plan, ruleset) = self.planned(mtu);
+        let steering = plan.links.clone();
+        let earlier = self.plan.send_replace(plan);
+        self.outdated.extend(self.plan.borrow().outdates(&earlier));
+        self.table.sync(&self.router.netns, ruleset)?;
+        let tunnel = |steering: &Steering| steering.path.map(|(tunnel, _)| tunnel);
+        let moved =
+            earlier.links.iter().filter(|(id, old)| steering.get(id).is_some_and(|new| tunnel(new) != tunnel(old)));
+        if let pods @ 1.. = moved.filter(|(_, old)| old.path.is_some()).count() {
+            info!(pods, "new flows have left their gateway node");
+        }
+        publish(&self.router.steering, steering);
+        Ok(std::mem::take(&mut self.outdated).into_iter().try_for_each(|mark| self.marks.send(mark))?)
+    }
+}

@@ -1,0 +1,97 @@
+//! Keeps one gateway's pods from using up a namespace's connection table, and warns when ports run out.
+//!
+//! A gateway may have as many flows as there are free entries. So one gateway gets half of the table, two get a third
+//! each, and some always remain for the rest.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::Result;
+use mooring_netns::Netns;
+use tokio::{sync::watch, task::block_in_place};
+
+use crate::{
+    cluster::publish,
+    kernel::conntrack::{ANY_MARK, Conntrack},
+    node::Node,
+};
+
+const INTERVAL: Duration = Duration::from_secs(1);
+
+/// Of the 64,512 ports that one address has for one destination. The kernel picks at random and gives up after 128
+/// tries, so connections begin to fail somewhat above this.
+const PORTS_WARNING: u64 = 56_000;
+
+/// Flows by translated address, which stands for a gateway, and by protocol and destination.
+type Census = HashMap<(IpAddr, bool, SocketAddr), u64>;
+
+/// Publishes the translated addresses that may begin no more flows for now.
+pub async fn guard(node: Arc<Node>, netns: Arc<Netns>, role: &'static str, crowded: watch::Sender<BTreeSet<IpAddr>>) {
+    let mut short_of_ports = false;
+    loop {
+        tokio::time::sleep(INTERVAL).await;
+        // The settings are missing until the namespace has its table, and the part that makes it reports why.
+        let Ok((census, size)) = block_in_place(|| count(&node, &netns)) else { continue };
+        let over = over_share(&census, size);
+        if over.difference(&crowded.borrow()).next().is_some() {
+            let note = format!(
+                "a gateway has used its share of the {role}'s {size} tracked connections, and is refused new ones until \
+                 some end; add gateway nodes or raise net.netfilter.nf_conntrack_max"
+            );
+            node.events.on_node("ConnectionTableFull", note);
+        }
+        publish(&crowded, over);
+        let busiest = census.iter().find(|(_, flows)| **flows >= PORTS_WARNING);
+        if let Some(((_, _, destination), flows)) = busiest.filter(|_| !short_of_ports) {
+            let note = format!(
+                "a gateway has {flows} flows to {destination} in the {role}, and is running out of ports for it; \
+                 reuse connections or add nodes"
+            );
+            node.events.on_node("PortsRunningOut", note);
+        }
+        short_of_ports = busiest.is_some();
+    }
+}
+
+/// The flows, unless there are too few to matter, and the size of the table.
+fn count(node: &Node, netns: &Netns) -> Result<(Census, u64)> {
+    let size = node.sysctl.number(netns, "netfilter/nf_conntrack_max")?;
+    let mut census = Census::new();
+    if node.sysctl.number(netns, "netfilter/nf_conntrack_count")? >= PORTS_WARNING.min(size / 2) {
+        Conntrack::open(netns)?.each(ANY_MARK, |flow| {
+            *census.entry((flow.translated, flow.original.tcp, flow.original.destination)).or_default() += 1;
+        })?;
+    }
+    Ok((census, size))
+}
+
+fn over_share(census: &Census, size: u64) -> BTreeSet<IpAddr> {
+    let mut by_gateway = HashMap::<_, u64>::new();
+    census.iter().for_each(|((address, ..), flows)| *by_gateway.entry(*address).or_default() += flows);
+    let free = size.saturating_sub(census.values().sum());
+    by_gateway.into_iter().filter(|(_, flows)| *flows > free).map(|(address, _)| address).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_gateway_with_more_flows_than_are_free_is_stopped() {
+        let address = |last| IpAddr::from([10, 0, 0, last]);
+        let over = |flows: &[(u8, u64)]| {
+            let keyed = flows
+                .iter()
+                .zip(1..)
+                .map(|((last, flows), port)| ((address(*last), true, (address(9), port).into()), *flows));
+            over_share(&keyed.collect(), 1000)
+        };
+        assert_eq!(over(&[(1, 500)]), [].into());
+        assert_eq!(over(&[(1, 300), (1, 201), (2, 10)]), [address(1)].into());
+        assert_eq!(over(&[(1, 350), (2, 350), (3, 10)]), [address(1), address(2)].into());
+    }
+}
