@@ -60,6 +60,7 @@ impl Nat {
         let own = host.addresses()?.into_iter().map(|(_, address)| address);
         self.table.sync(&self.netns, plan.ruleset(own, crowded, mtu))?;
         node.sysctl.translate(&self.netns)?;
+        inside.loopback()?;
 
         let defaults = host.routes()?.foreign.into_iter().filter(|route| route.destination == EVERYWHERE);
         let next_hop =

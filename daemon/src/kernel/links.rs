@@ -110,6 +110,12 @@ impl Net {
         self.run(|net| net.link().set(settings).execute())
     }
 
+    /// The loopback link, brought up. A namespace with no address at all refuses routes through a neighbour.
+    pub fn loopback(&mut self) -> io::Result<Link> {
+        let link = self.existing_link("lo")?;
+        self.raise(&link, link.mtu, true).map(|()| link)
+    }
+
     /// Deletes the link of that name, if there is one.
     pub fn remove_link(&mut self, name: &str) -> io::Result<()> {
         let link = LinkUnspec::new_with_name(name).build();

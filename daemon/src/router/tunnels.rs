@@ -51,8 +51,7 @@ impl Tunnels {
             }
             self.swept = true;
         }
-        let loopback = net.existing_link("lo")?;
-        net.raise(&loopback, loopback.mtu, true)?;
+        let loopback = net.loopback()?;
         if !net.addresses()?.contains(&(loopback.index, ROUTER)) {
             net.add_address(&loopback, ROUTER)?;
         }
