@@ -57,7 +57,9 @@ pub(super) fn command(pod: &Value, container: &Value) -> Result<String> {
             Some(path) => path.split('.').fold(pod, |object, field| &object[field]),
             None => &variable["value"],
         };
-        words.push(format!("{}={}", text(&variable["name"])?, value.as_str().unwrap_or_default()));
+        // A list is one of addresses, as `status.hostIPs` is.
+        let addresses: Vec<_> = items(value).iter().filter_map(|entry| entry["ip"].as_str()).collect();
+        words.push(format!("{}={}", text(&variable["name"])?, value.as_str().unwrap_or(&addresses.join(","))));
     }
     let security = &container["securityContext"];
     if security["privileged"] != true {
