@@ -36,7 +36,9 @@ fn the_kernel_back_end_carries_pod_traffic_and_outlives_the_daemon() -> Result<(
     lab.up(Path::new(env!("CARGO_BIN_EXE_lab")), &Options { tied: true, helm, ..Options::default() })?;
     let outcome = Cluster::build(&lab).and_then(|cluster| cluster.check().inspect_err(|_| cluster.print_logs()));
     if outcome.is_err() {
-        eprintln!("{}", lab.diagnose("kernel"));
+        // Not `diagnose`: it would wait for logs from the kubelets that have lost their cables.
+        let objects = lab.kubectl(&["get", "pods,events,egressnodes", "--namespace=kernel", "--output=wide"]);
+        eprintln!("{}", objects.unwrap_or_else(|error| format!("{error:#}")));
     }
     outcome.and(lab.down())
 }

@@ -20,6 +20,7 @@ export PATH=/usr/local/bin:/usr/sbin:/bin
 mount -t proc proc /proc
 mount -t sysfs sysfs /sys
 mount -t devtmpfs dev /dev
+ln -s /proc/self/fd/0 /dev/stdin
 mount -t tmpfs run /run
 mount --make-rshared /
 modprobe -a virtio_pci virtio_net tun
