@@ -68,7 +68,8 @@ impl Lab {
         self.api()?.patch(&path, &json!({ "spec": { "replicas": replicas } }))?;
         wait_for("the controllers to start or end", 90, || {
             let mut running = 0;
-            for node in self.nodes()?.iter().filter(|node| node.pid.is_some()) {
+            // On gateway nodes the same program runs as the drain guard.
+            for node in self.nodes()?.iter().filter(|node| node.pid.is_some() && !node.gateway) {
                 running += self.processes(&node.name, "mooring-controller")?.len();
             }
             ensure!(running == replicas as usize, "{running} run");

@@ -37,7 +37,7 @@ fn show(lab: &Lab) -> Result<()> {
     eprintln!("Applying the StaticGatewayConfiguration `partner`");
     let gateway = namespace.gateway("partner", json!({}))?;
     eprintln!("Starting one pod that is annotated for it and one plain pod; each asks {INTERNET} who is calling");
-    let pod = |name| PodSpec::new(name).script(&format!("wget -qO- -T 10 http://{INTERNET}/"));
+    let pod = |name| PodSpec::new(name).script(&format!("wget -qO- http://{INTERNET}/"));
     namespace.pods([pod("annotated").gateway("partner"), pod("plain")])?;
     let seen = |pod: &str| -> Result<IpAddr> {
         let log = namespace.first_line(pod)?;

@@ -118,9 +118,13 @@ pub fn comes_to_use(pod: &Pod, gateway: &Gateway) -> Result<()> {
 /// Connects `client` to a new listener on `address` in `server`. Returns the client's end, then the server's.
 pub fn pair(client: &Netns, server: &Netns, address: impl Into<IpAddr>) -> Result<(TcpStream, TcpStream)> {
     let address = address.into();
-    let listener = server.enter(|| TcpListener::bind((address, 0)))??;
-    let near =
-        client.enter(|| net::connect(listener.local_addr()?))?.with_context(|| format!("cannot reach {address}"))?;
+    call(client, &server.enter(|| TcpListener::bind((address, 0)))??)
+}
+
+/// The same for a listener that is there already.
+pub fn call(client: &Netns, listener: &TcpListener) -> Result<(TcpStream, TcpStream)> {
+    let address = listener.local_addr()?;
+    let near = client.enter(|| net::connect(address))?.with_context(|| format!("cannot reach {address}"))?;
     let (far, _) = listener.accept()?;
     far.set_read_timeout(Some(net::PATIENCE))?;
     Ok((near, far))

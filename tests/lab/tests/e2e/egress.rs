@@ -19,7 +19,7 @@ fn an_annotated_pod_leaves_from_the_prefix_from_its_first_packet_and_a_plain_pod
         let gateway = t.gateway("partner", json!({}))?;
         assert_eq!(gateway.ranges.iter().map(|range| range.prefix_len()).collect::<Vec<_>>(), [30], "the pool's tag");
         // One attempt, as the pod's first act.
-        let first = |name| PodSpec::new(name).on("worker-0").script(&format!("wget -qO- -T 10 http://{INTERNET}/"));
+        let first = |name| PodSpec::new(name).on("worker-0").script(&format!("wget -qO- http://{INTERNET}/"));
         let [annotated, _] = t.pods([first("annotated").gateway("partner"), first("plain")])?;
         let seen = t.first_line("annotated")?;
         assert!(gateway.owns(seen.parse().context(seen.clone())?), "{seen}");

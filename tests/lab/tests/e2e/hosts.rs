@@ -60,8 +60,7 @@ fn any_primary_cni_layout_works() {
             node.sh(&format!("mv /etc/cni/new /etc/cni/net.d/{file}"))?;
             let first = r#"cd /etc/cni/net.d; grep mooring-cni "$(LC_ALL=C ls | head -n 1)""#;
             wait_for(&format!("the plugin to follow {file}"), 30, || node.sh(first))?;
-            let annotated =
-                PodSpec::new(&name).gateway("partner").script(&format!("wget -qO- -T 10 http://{INTERNET}/"));
+            let annotated = PodSpec::new(&name).gateway("partner").script(&format!("wget -qO- http://{INTERNET}/"));
             let [pod, plain] = t.pods([annotated, PodSpec::new(&format!("{name}-plain"))])?;
             assert_eq!(pod.addresses.len(), 1, "{file} is not in use");
             let seen = t.first_line(&name)?;

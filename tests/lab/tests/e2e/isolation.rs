@@ -113,29 +113,25 @@ fn a_daemon_can_write_its_own_status_and_nothing_else() {
         let account = daemon["spec"]["serviceAccountName"].as_str().context("no service account")?;
         let bound = json!({ "spec": { "boundObjectRef": { "apiVersion": "v1", "kind": "Pod", "name": daemon["metadata"]["name"] } } });
         let token = t.api.post(&format!("/api/v1/namespaces/{NAMESPACE}/serviceaccounts/{account}/token"), &bound)?;
-        let patch = |object: &[&str], patch: Value| {
-            let mut kubectl = t.lab.control_plane()?.command("kubectl");
-            kubectl.args(["--kubeconfig=/dev/null", "--certificate-authority=/run/lab/state/pki/ca.crt"]);
-            kubectl.arg(format!("--server=https://{CONTROL_PLANE}:{API_PORT}"));
-            kubectl.args(["--token", token["status"]["token"].as_str().unwrap_or_default(), "patch"]).args(object);
-            kubectl.args(["--dry-run=server", "--type=merge", "--patch", &patch.to_string()]).run()
+        let patch = |path: &str, patch: &Value| {
+            let mut curl = t.lab.control_plane()?.command("curl");
+            curl.args(["--silent", "--cacert", "/run/lab/state/pki/ca.crt", "--request", "PATCH", "--data", "@-"]);
+            curl.args(["--header", "Content-Type: application/merge-patch+json"]);
+            curl.args(["--oauth2-bearer", token["status"]["token"].as_str().unwrap_or_default()]);
+            let answer =
+                curl.arg(format!("https://{CONTROL_PLANE}:{API_PORT}{path}?dryRun=All")).feed(&patch.to_string())?;
+            anyhow::Ok(serde_json::from_str::<Value>(&answer)?)
         };
-        let status = json!({ "status": { "problem": "none" } });
-        patch(&["egressnode/worker-0", "--subresource=status"], status.clone())?;
-        for (object, change) in [
-            (&["egressnode/worker-1", "--subresource=status"][..], status),
-            (
-                &["egressnode/worker-0"],
-                json!({ "spec": { "grants": [{ "gateway": "shop/partner", "address": "240.0.1.7" }] } }),
-            ),
-            (
-                &["egressnode/worker-0"],
-                json!({ "metadata": { "labels": { "egressgateway.kubernetes.azure.com/gateway": "true" } } }),
-            ),
-            (&["node/worker-0"], json!({ "metadata": { "labels": { "kubeegressgateway.azure.com/mode": "true" } } })),
+        let (own, status) = (format!("{NODES}/worker-0"), json!({ "status": { "problem": "none" } }));
+        assert_eq!(patch(&format!("{own}/status"), &status)?["status"]["problem"], "none");
+        let label = |name: &str| json!({ "metadata": { "labels": { name: "true" } } });
+        for (path, change) in [
+            (format!("{NODES}/worker-1/status"), status),
+            (own.clone(), json!({ "spec": { "grants": [{ "gateway": "shop/partner", "address": "240.0.1.7" }] } })),
+            (own, label("egressgateway.kubernetes.azure.com/gateway")),
+            ("/api/v1/nodes/worker-0".into(), label("kubeegressgateway.azure.com/mode")),
         ] {
-            let refusal = patch(object, change.clone()).err().with_context(|| format!("{object:?} took {change}"))?;
-            assert!(refusal.to_string().contains("forbidden"), "{refusal}");
+            assert_eq!(patch(&path, &change)?["code"], 403, "{path} took {change}");
         }
         Ok(())
     });

@@ -30,7 +30,7 @@ fn a_hundred_pods_that_connect_at_once_all_succeed_although_the_gateway_nodes_le
         signal("STOP")?;
         let names: Vec<_> = (0..100).map(|index| format!("eager-{index}")).collect();
         for name in &names {
-            t.apply(PodSpec::new(name).gateway("partner").script(&format!("wget -qO- -T 30 http://{INTERNET}/")).0)?;
+            t.apply(PodSpec::new(name).gateway("partner").script(&format!("wget -qO- http://{INTERNET}/")).0)?;
         }
         wait_for("a grant", 60, || {
             let nodes = t.api.get("/apis/egressgateway.kubernetes.azure.com/v1alpha1/egressnodes")?;

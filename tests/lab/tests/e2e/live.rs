@@ -1,6 +1,6 @@
 //! Changes reach running pods, and spare the flows whose path stays the same.
 
-use std::net::UdpSocket;
+use std::net::{TcpListener, UdpSocket};
 
 use anyhow::Context;
 use mooring_lab::{
@@ -55,7 +55,8 @@ fn attaching_a_running_pod_ends_its_outbound_connections_and_spares_its_inbound_
         let gateway = t.gateway("partner", json!({}))?;
         let (pod, internet) = (t.pod(PodSpec::new("running"))?, t.lab.host("internet")?.netns()?);
         let outbound = [pair(&pod.netns, &internet, INTERNET)?, pair(&pod.netns, &internet, INTERNET)?];
-        let inbound = [pair(&internet, &pod.netns, pod.address())?, pair(&internet, &pod.netns, pod.address())?];
+        let listener = pod.enter(|| TcpListener::bind((pod.address(), 8080)))??;
+        let inbound = [call(&internet, &listener)?, call(&internet, &listener)?];
         pod.set_gateway(Some("partner"))?;
         comes_to_use(&pod, &gateway)?;
 
