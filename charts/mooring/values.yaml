@@ -61,7 +61,9 @@ gatewayCNIManager:
 daemon:
   # The UDP port on which gateway nodes accept tunnels.
   port: 51871
-  # The MTU of the network between nodes. 0 takes it from each node's uplink.
+  # The TCP port on which each node serves /metrics; 0 for none.
+  metricsPort: 9871
+  # The largest packet inside a tunnel. 0 means what each node's uplink allows, up to 1500.
   mtu: 0
   # The age at which each node replaces its WireGuard keys; 0 for never.
   keyLifetimeHours: 720

@@ -6,6 +6,7 @@ mod cluster;
 mod gateway;
 mod kernel;
 mod keys;
+mod metrics;
 mod node;
 mod pod;
 mod policy;
@@ -82,6 +83,9 @@ struct Settings {
     /// The age at which WireGuard keys are replaced; 0 for never.
     #[arg(long, default_value_t = 720)]
     key_lifetime_hours: u32,
+    /// The TCP port for /metrics on the node's address; 0 for none.
+    #[arg(long, default_value_t = 0)]
+    metrics_port: u16,
     /// The plugin to install.
     #[arg(long, default_value = "/usr/local/bin/mooring-cni")]
     cni_plugin: PathBuf,
@@ -147,6 +151,7 @@ async fn run(store: Store, settings: Settings) -> Result<()> {
             .then(|| Duration::from_hours(settings.key_lifetime_hours.into())),
         cluster: Cluster::follow(client.clone(), &settings.node_name),
         report: Report::default(),
+        metrics: Default::default(),
         events: Events::new(client, &settings.node_name),
     });
     node.report.set("daemon", move |status| {
@@ -159,6 +164,9 @@ async fn run(store: Store, settings: Settings) -> Result<()> {
     sandboxes.resume(inherited);
     tasks.spawn(sandboxes.clone().search(settings.cni_cache_dir));
     tasks.spawn(gateway::run(node.clone(), nat.clone()));
+    if settings.metrics_port != 0 {
+        tasks.spawn(metrics::serve(node.clone(), settings.metrics_port));
+    }
     let chain = Chain { plugin: settings.cni_plugin, bin_dir: settings.cni_bin_dir, conf_dir: settings.cni_conf_dir };
     let stopping = async {
         terminate.recv().await;

@@ -9,6 +9,7 @@ use mooring_wireguard::Backend;
 use crate::{
     cluster::{Cluster, Events, Report},
     kernel::{Net, links::Link, sysctl::Sysctl},
+    metrics::Metrics,
     store::Store,
 };
 
@@ -36,6 +37,7 @@ pub struct Node {
     pub cluster: Cluster,
     pub report: Report,
     pub events: Events,
+    pub metrics: Metrics,
 }
 
 impl Node {

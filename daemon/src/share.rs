@@ -29,44 +29,49 @@ const PORTS_WARNING: u64 = 56_000;
 /// Flows by translated address, which stands for a gateway, and by protocol and destination.
 type Census = HashMap<(IpAddr, bool, SocketAddr), u64>;
 
-/// Publishes the translated addresses that may begin no more flows for now.
+/// Publishes the translated addresses that may begin no more flows for now. `role` names the namespace.
 pub async fn guard(node: Arc<Node>, netns: Arc<Netns>, role: &'static str, crowded: watch::Sender<BTreeSet<IpAddr>>) {
-    let mut short_of_ports = false;
+    let (metrics, label) = (&node.metrics, [("role", role)]);
     loop {
         tokio::time::sleep(INTERVAL).await;
         // The settings are missing until the namespace has its table, and the part that makes it reports why.
-        let Ok((census, size)) = block_in_place(|| count(&node, &netns)) else { continue };
+        let Ok((census, used, size)) = block_in_place(|| count(&node, &netns)) else { continue };
+        metrics.connections.get_or_create(&label).set(used as i64);
+        metrics.connections_limit.get_or_create(&label).set(size as i64);
+
         let over = over_share(&census, size);
-        if over.difference(&crowded.borrow()).next().is_some() {
+        if metrics.gateways_over_share.get_or_create(&label).set(over.len() as i64) < over.len() as i64 {
             let note = format!(
-                "a gateway has used its share of the {role}'s {size} tracked connections, and is refused new ones until \
-                 some end; add gateway nodes or raise net.netfilter.nf_conntrack_max"
+                "a gateway has used its share of the {size} connections that the {role} namespace can track, and is \
+                 refused new ones until some end; add nodes or raise net.netfilter.nf_conntrack_max"
             );
             node.events.on_node("ConnectionTableFull", note);
         }
         publish(&crowded, over);
-        let busiest = census.iter().find(|(_, flows)| **flows >= PORTS_WARNING);
-        if let Some(((_, _, destination), flows)) = busiest.filter(|_| !short_of_ports) {
+
+        let short: Vec<_> = census.iter().filter(|(_, flows)| **flows >= PORTS_WARNING).collect();
+        if metrics.destinations_short_of_ports.get_or_create(&label).set(short.len() as i64) < short.len() as i64 {
+            let ((_, _, destination), flows) = short[0];
             let note = format!(
-                "a gateway has {flows} flows to {destination} in the {role}, and is running out of ports for it; \
-                 reuse connections or add nodes"
+                "a gateway has {flows} flows to {destination} in the {role} namespace, and is running out of ports for \
+                 it; reuse connections or add nodes"
             );
             node.events.on_node("PortsRunningOut", note);
         }
-        short_of_ports = busiest.is_some();
     }
 }
 
-/// The flows, unless there are too few to matter, and the size of the table.
-fn count(node: &Node, netns: &Netns) -> Result<(Census, u64)> {
+/// The flows, unless there are too few to matter; their number; and the size of the table.
+fn count(node: &Node, netns: &Netns) -> Result<(Census, u64, u64)> {
+    let used = node.sysctl.number(netns, "netfilter/nf_conntrack_count")?;
     let size = node.sysctl.number(netns, "netfilter/nf_conntrack_max")?;
     let mut census = Census::new();
-    if node.sysctl.number(netns, "netfilter/nf_conntrack_count")? >= PORTS_WARNING.min(size / 2) {
+    if used >= PORTS_WARNING.min(size / 2) {
         Conntrack::open(netns)?.each(ANY_MARK, |flow| {
             *census.entry((flow.translated, flow.original.tcp, flow.original.destination)).or_default() += 1;
         })?;
     }
-    Ok((census, size))
+    Ok((census, used, size))
 }
 
 fn over_share(census: &Census, size: u64) -> BTreeSet<IpAddr> {

@@ -60,6 +60,7 @@ spec:
           args:
             - {{ printf "--log-level=%s" .Values.daemon.logLevel | quote }}
             - --port={{ int .Values.daemon.port }}
+            - --metrics-port={{ int .Values.daemon.metricsPort }}
             - --key-lifetime-hours={{ int .Values.daemon.keyLifetimeHours }}
             {{- with .Values.daemon.mtu }}
             - --mtu={{ int . }}

@@ -112,7 +112,7 @@ impl Role {
             (node.cluster.own.clone(), self.sightings.subscribe(), self.crowded.subscribe());
         let mut helpers = JoinSet::new();
         helpers.spawn(echo::run(node.clone(), netns.clone(), self.sightings.clone()));
-        helpers.spawn(share::guard(node.clone(), netns.clone(), "gateway node", self.crowded.clone()));
+        helpers.spawn(share::guard(node.clone(), netns.clone(), "nat", self.crowded.clone()));
         while node.cluster.own().is_none_or(|own| own.is_gateway) {
             node.report.outcome("gateway", block_in_place(|| self.converge()));
             tokio::select! {

@@ -29,9 +29,9 @@ const FLAPS: usize = 3;
 const FLAP_WINDOW: Duration = Duration::from_secs(30);
 
 /// An answer that says "too many probes" stretches the intervals, and any other shrinks them a little. They settle where
-/// about one answer in twenty says so.
+/// a few answers in a hundred say so. Long intervals shrink faster, which keeps workers' shares alike.
 const STRETCH: f64 = 1.25;
-const SHRINK: f64 = 0.99;
+const SHRINK: f64 = 0.0005;
 const MAX_STRETCH: f64 = 64.0;
 
 /// What is known of a path.
@@ -132,7 +132,8 @@ impl Health {
     pub fn answer(&mut self, now: Duration, grant: Ipv4Addr, crowded: bool) {
         let Some(path) = self.paths.get_mut(&grant) else { return };
         (self.missed, path.missed) = (0, 0);
-        self.stretch = (self.stretch * if crowded { STRETCH } else { SHRINK }).clamp(1.0, MAX_STRETCH);
+        self.stretch =
+            (self.stretch * if crowded { STRETCH } else { 1.0 - SHRINK * self.stretch }).clamp(1.0, MAX_STRETCH);
         let state = path.answering(now);
         self.changed |= mem::replace(&mut path.state, state) != state;
     }

@@ -109,16 +109,16 @@ fn load(workers: usize, busy: bool) -> f64 {
     let mut queue: BTreeSet<_> =
         (0..workers).map(|index| (IDLE.mul_f64(index as f64 / workers as f64), index)).collect();
     let (mut tokens, mut last, mut counted) = (500.0, Duration::ZERO, 0);
-    while let Some((now, index)) = queue.pop_first().filter(|(now, _)| *now < ms(30_000)) {
+    while let Some((now, index)) = queue.pop_first().filter(|(now, _)| *now < ms(60_000)) {
         tokens = (tokens + (now - last).as_secs_f64() * 5000.0).min(500.0);
         let crowded = tokens < 1.0;
         tokens -= f64::from(u8::from(!crowded));
-        counted += all[index].round(now).len() * usize::from(now >= ms(20_000));
+        counted += all[index].round(now).len() * usize::from(now >= ms(40_000));
         all[index].answer(now, grant, crowded);
         queue.insert((all[index].due(busy), index));
         last = now;
     }
-    counted as f64 / 10.0
+    counted as f64 / 20.0
 }
 
 #[test]

@@ -1,0 +1,118 @@
+//! Restarts, upgrades and new keys break no connection, and the echo check keeps a wrong address out.
+
+use std::{
+    io::Read,
+    sync::atomic::{AtomicBool, Ordering},
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Result, ensure};
+use mooring_lab::{
+    Options, PodSpec,
+    addresses::{INTERNET, ORDINARY_EGRESS, SOURCE_PORT},
+    condition, net, wait_for,
+};
+use serde_json::{Value, json};
+
+use crate::{
+    checks::{Chatter, becomes_refused, comes_to_use},
+    failover::Zones,
+    harness::{Test, apart, exclusive},
+};
+
+const NODES: [&str; 4] = ["worker-0", "worker-1", "gateway-0", "gateway-1"];
+
+/// Runs `work` during a long transfer and a stream of new connections, and checks that the transfer survives.
+fn during_traffic(t: &Test, zones: &Zones, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    let (chatter, idle, done) = (Chatter::start(t, &zones.pods[0])?, zones.connect(0)?, AtomicBool::new(false));
+    let mut transfer = zones.pods[0].enter(|| net::connect((INTERNET, SOURCE_PORT)))??;
+    transfer.set_read_timeout(Some(Duration::from_secs(60)))?;
+    thread::scope(|scope| {
+        let reader = scope.spawn(|| {
+            while !done.load(Ordering::Relaxed) {
+                transfer.read_exact(&mut [0; 1 << 16])?;
+                thread::sleep(Duration::from_millis(10));
+            }
+            // More than the sockets' buffers hold.
+            std::io::copy(&mut (&transfer).take(32 << 20), &mut std::io::sink())
+        });
+        let outcome = work();
+        done.store(true, Ordering::Relaxed);
+        outcome?;
+        ensure!(reader.join().expect("it does not panic")? == 32 << 20, "the transfer has ended");
+        Ok(())
+    })?;
+    net::echo(&idle)?;
+    chatter.came_only_from(t, &[&zones.gateway])
+}
+
+fn egress_node(name: &str) -> String {
+    format!("/apis/egressgateway.kubernetes.azure.com/v1alpha1/egressnodes/{name}")
+}
+
+#[test]
+fn a_transfer_survives_killing_and_upgrading_everything() {
+    exclusive(|t| {
+        let zones = Zones::new(t)?;
+        during_traffic(t, &zones, || {
+            NODES.iter().try_for_each(|node| t.lab.signal_daemon(node, "KILL"))?;
+            NODES.iter().try_for_each(|node| t.lab.start_daemon(node))?;
+            let values = ["daemon.logLevel=warn", "gatewayControllerManager.logLevel=warn"];
+            t.lab.install(&values.map(|value| format!("--set={value}")))
+        })
+    });
+}
+
+#[test]
+fn a_transfer_survives_new_keys_at_both_ends() {
+    exclusive(|t| {
+        let zones = Zones::new(t)?;
+        let keys = || -> Result<[Value; 2]> {
+            let key = |node, role| anyhow::Ok(t.api.get(&egress_node(node))?["status"][role]["publicKey"].take());
+            Ok([key("worker-0", "worker")?, key("gateway-0", "gateway")?])
+        };
+        let old = keys()?;
+        during_traffic(t, &zones, || {
+            let request =
+                json!({ "metadata": { "annotations": { "egressgateway.kubernetes.azure.com/rotate-keys": t.name } } });
+            t.api.patch(&egress_node("worker-0"), &request)?;
+            t.api.patch(&egress_node("gateway-0"), &request)?;
+            zones.comes_to_leave_by(0, 1)?;
+            wait_for("new keys", 60, || {
+                ensure!(keys()?.iter().zip(&old).all(|(new, old)| new != old), "an old one stands");
+                Ok(())
+            })?;
+            zones.comes_to_leave_by(0, 0)
+        })
+    });
+}
+
+#[test]
+fn an_address_that_the_echo_url_does_not_confirm_is_not_used() {
+    let helm = vec![format!("--set=config.echoUrl=http://{INTERNET}/")];
+    apart(Options { workers: 1, gateways: 1, helm, ..Options::default() }, |t| {
+        // As a route learned by BGP would: Azure's API shows nothing, and traffic leaves from another address.
+        let fabric = t.lab.host("fabric")?;
+        let divert = format!(
+            "nft 'table ip diverted {{ chain c {{ type nat hook postrouting priority -1; \
+             ip daddr {INTERNET} snat to {ORDINARY_EGRESS}; }}; }}'"
+        );
+        fabric.sh(&divert)?;
+        t.apply_gateway("partner", json!({}))?;
+        wait_for("the gateway to name the wrong address", 60, || {
+            let gateway = t.api.get(&t.gateway_path("partner"))?;
+            let ready = condition(&gateway, "Ready");
+            ensure!(
+                ready["status"] == "False" && ready["message"].to_string().contains(&ORDINARY_EGRESS.to_string()),
+                "{ready}"
+            );
+            Ok(())
+        })?;
+        let pod = t.pod(PodSpec::new("client"))?;
+        pod.set_gateway(Some("partner"))?;
+        becomes_refused(&pod)?;
+        fabric.sh("nft delete table ip diverted")?;
+        comes_to_use(&pod, &t.ready_gateway("partner")?)
+    });
+}

@@ -1,0 +1,90 @@
+//! Very many connections.
+
+use std::{
+    fs,
+    net::{Ipv4Addr, UdpSocket},
+    thread,
+};
+
+use anyhow::{Context, Result, ensure};
+use mooring_lab::{
+    Options, PodSpec,
+    addresses::{HTTP_PORT, INTERNET},
+    items, net, wait_for,
+};
+use serde_json::json;
+
+use crate::{
+    checks::{IN_NAT, IN_ROUTER, comes_to_use, refused},
+    harness::{Test, apart},
+};
+
+/// Nothing in the lab has this range, so flows to it fill tables and stay unanswered.
+const NOWHERE: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 0);
+
+fn metric(t: &Test, name: &str) -> Result<u64> {
+    let worker = t.lab.node("worker-0")?.address;
+    let page = t.lab.control_plane()?.sh(&format!("busybox wget -qO- http://{worker}:9871/metrics"))?;
+    let line = page.lines().find_map(|line| line.strip_prefix(&format!("mooring_{name}{{role=\"router\"}} ")));
+    Ok(line.context("there is no such series")?.parse()?)
+}
+
+/// Waits until the metric is raised and the node has the event.
+fn shows(t: &Test, name: &str, reason: &str, mut provoke: impl FnMut() -> Result<()>) -> Result<()> {
+    wait_for(reason, 90, || {
+        provoke()?;
+        ensure!(metric(t, name)? == 1, "the metric is not raised");
+        let events =
+            t.api.get(&format!("/api/v1/events?fieldSelector=reason={reason},involvedObject.name=worker-0"))?;
+        ensure!(!items(&events["items"]).is_empty(), "there is no event");
+        Ok(())
+    })
+}
+
+#[test]
+fn a_hundred_thousand_connections_succeed_and_exhaustion_shows_and_spares_other_gateways() {
+    apart(Options { workers: 1, gateways: 1, ..Options::default() }, |t| {
+        t.apply_gateway("quiet", json!({}))?;
+        let (busy, quiet) = (t.gateway("busy", json!({}))?, t.ready_gateway("quiet")?);
+        let [other, pods @ ..] = t.pods(
+            [("other", "quiet"), ("a", "busy"), ("b", "busy"), ("c", "busy"), ("d", "busy")]
+                .map(|(name, gateway)| PodSpec::new(name).gateway(gateway)),
+        )?;
+        thread::scope(|scope| {
+            let client = |pod: &mooring_lab::Pod| {
+                pod.enter(|| {
+                    (0..12_500).try_for_each(|_| {
+                        let seen = net::seen_by(INTERNET)?;
+                        ensure!(busy.owns(seen), "internet saw {seen}");
+                        Ok(())
+                    })
+                })?
+            };
+            let clients: Vec<_> = pods.iter().chain(&pods).map(|pod| scope.spawn(move || client(pod))).collect();
+            clients.into_iter().try_for_each(|client| client.join().expect("it does not panic"))
+        })?;
+
+        shows(t, "destinations_short_of_ports", "PortsRunningOut", || {
+            let send = |port| UdpSocket::bind(("0.0.0.0", port))?.send_to(b"x", (NOWHERE, 9)).map(drop);
+            Ok(pods[0].enter(|| (2000..60_000).try_for_each(send))??)
+        })?;
+
+        let size: u32 = fs::read_to_string("/proc/sys/net/netfilter/nf_conntrack_max")?.trim().parse()?;
+        let socket = pods[1].enter(|| UdpSocket::bind("0.0.0.0:0"))??;
+        let destination =
+            |index: u32| (Ipv4Addr::from(NOWHERE.to_bits() + 1 + index / 60_000), 1 + (index % 60_000) as u16);
+        shows(t, "gateways_over_share", "ConnectionTableFull", || {
+            (0..size / 2).for_each(|index| drop(socket.send_to(b"x", destination(index))));
+            Ok(())
+        })?;
+        wait_for("the busy gateway to be refused", 30, || refused(&pods[2], (INTERNET, HTTP_PORT)))?;
+        assert!(quiet.owns(other.seen_by(INTERNET)?));
+
+        // In place of waiting four minutes for the flows to end.
+        t.lab.host("worker-0")?.sh(&format!("{IN_ROUTER} conntrack -F"))?;
+        t.lab.host("gateway-0")?.sh(&format!("{IN_NAT} conntrack -F"))?;
+        comes_to_use(&pods[2], &busy)?;
+        assert_eq!(metric(t, "gateways_over_share")? + metric(t, "destinations_short_of_ports")?, 0);
+        Ok(())
+    });
+}
