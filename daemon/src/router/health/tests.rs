@@ -109,13 +109,15 @@ fn load(workers: usize, busy: bool) -> f64 {
     let mut queue: BTreeSet<_> =
         (0..workers).map(|index| (IDLE.mul_f64(index as f64 / workers as f64), index)).collect();
     let (mut tokens, mut last, mut counted) = (500.0, Duration::ZERO, 0);
+    let mut random = StdRng::seed_from_u64(1);
     while let Some((now, index)) = queue.pop_first().filter(|(now, _)| *now < ms(60_000)) {
         tokens = (tokens + (now - last).as_secs_f64() * 5000.0).min(500.0);
         let crowded = tokens < 1.0;
         tokens -= f64::from(u8::from(!crowded));
         counted += all[index].round(now).len() * usize::from(now >= ms(40_000));
         all[index].answer(now, grant, crowded);
-        queue.insert((all[index].due(busy), index));
+        // Timers fire up to a millisecond late.
+        queue.insert((all[index].due(busy) + ms(1).mul_f64(random.random()), index));
         last = now;
     }
     counted as f64 / 20.0
@@ -123,7 +125,7 @@ fn load(workers: usize, busy: bool) -> f64 {
 
 #[test]
 fn a_gateway_node_gets_about_5000_probes_a_second_at_most() {
-    assert!((4800.0..4900.0).contains(&load(300, true)), "300 busy workers are not slowed");
+    assert!((4750.0..4850.0).contains(&load(300, true)), "300 busy workers are not slowed");
     assert!((290.0..310.0).contains(&load(300, false)));
     let crowded = load(5000, true);
     assert!((4500.0..5500.0).contains(&crowded), "{crowded}");
