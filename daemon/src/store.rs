@@ -46,7 +46,7 @@ impl Store {
     /// Replaces a file in one step.
     pub fn save(&self, name: &str, value: &impl Serialize) -> Result<()> {
         make_private(&self.0)?;
-        replace(&self.path(name), &serde_json::to_vec(value)?, 0o600)
+        replace(&self.path(name), &serde_json::to_vec(value)?, 0o600, || true)
     }
 
     /// Deletes a file, if it exists.
@@ -97,15 +97,15 @@ pub fn is_pinned(path: &Path) -> bool {
     statfs(path).is_ok_and(|mounted| mounted.filesystem_type() == NSFS_MAGIC)
 }
 
-/// Writes a file so that a reader sees all of it or none.
-pub fn replace(path: &Path, content: &[u8], mode: u32) -> Result<()> {
+/// Writes a file so that a reader sees all of it or none. `still_wanted` is asked at the last moment.
+pub fn replace(path: &Path, content: &[u8], mode: u32, still_wanted: impl Fn() -> bool) -> Result<()> {
     // Neither a sandbox's id nor a network configuration's extension looks like this.
     let draft = path.with_file_name(format!(".{}.mooring-draft", path.file_name().unwrap_or_default().display()));
     let write = || {
         let mut file = OpenOptions::new().write(true).create(true).truncate(true).mode(mode).open(&draft)?;
         file.write_all(content)?;
         file.sync_all()?;
-        fs::rename(&draft, path)
+        if still_wanted() { fs::rename(&draft, path) } else { fs::remove_file(&draft) }
     };
     write().with_context(|| format!("cannot write {}", path.display()))
 }

@@ -64,24 +64,21 @@ impl Chain {
     }
 
     fn install(&self, plugin: &[u8]) -> Result<()> {
-        update(&self.bin_dir.join(PLUGIN), plugin, 0o755)?;
+        let installed = self.bin_dir.join(PLUGIN);
+        update(&installed, if_present(fs::read(&installed))?.as_deref(), plugin, 0o755)?;
         let (siblings, theirs) = self.configurations()?;
         // The runtime uses the first file in order.
         let primary = theirs.first();
         let target = primary.map(|path| if is_list(path) { path.clone() } else { path.with_extension(SIBLING) });
         siblings.iter().filter(|path| Some(*path) != target.as_ref()).try_for_each(fs::remove_file)?;
         let (primary, target) = primary.zip(target).context("the primary CNI has not written its configuration yet")?;
-        let text = fs::read_to_string(primary)?;
-        let chained = if is_list(primary) {
-            edit::insert(&text)
-        } else {
-            edit::wrap(&text).map(|list| keep_edits(&target, list))
+        let present = if_present(fs::read_to_string(&target))?;
+        let chained = match &present {
+            Some(list) if is_list(primary) => edit::insert(list),
+            _ => edit::wrap(&fs::read_to_string(primary)?).map(|fresh| keep_edits(present.as_deref(), fresh)),
         };
         let chained = chained.with_context(|| format!("cannot join {}", primary.display()))?;
-        if chained != text {
-            update(&target, chained.as_bytes(), mode(primary)?)?;
-        }
-        Ok(())
+        update(&target, present.as_deref().map(str::as_bytes), chained.as_bytes(), mode(primary)?)
     }
 
     /// Takes the plugin out of every configuration.
@@ -90,8 +87,9 @@ impl Chain {
         siblings.iter().try_for_each(fs::remove_file)?;
         for path in theirs.iter().filter(|path| is_list(path)) {
             // A file that cannot be parsed never got the plugin.
-            if let Ok(text) = edit::remove(&String::from_utf8_lossy(&fs::read(path)?)) {
-                update(path, text.as_bytes(), mode(path)?)?;
+            let present = fs::read(path)?;
+            if let Some(text) = str::from_utf8(&present).ok().and_then(|list| edit::remove(list).ok()) {
+                update(path, Some(&present), text.as_bytes(), mode(path)?)?;
             }
         }
         Ok(())
@@ -114,10 +112,10 @@ impl Chain {
 }
 
 /// Other installers add their plugins to the first list, which is ours. They stay while the primary plugin is unchanged.
-fn keep_edits(sibling: &Path, fresh: String) -> String {
+fn keep_edits(sibling: Option<&str>, fresh: String) -> String {
     let primary = |text: &str| Some(serde_json::from_str::<serde_json::Value>(text).ok()?["plugins"][0].clone());
-    let present = fs::read_to_string(sibling).ok().filter(|present| primary(present) == primary(&fresh));
-    present.and_then(|present| edit::insert(&present).ok()).unwrap_or(fresh)
+    let present = sibling.filter(|present| primary(present) == primary(&fresh));
+    present.and_then(|present| edit::insert(present).ok()).unwrap_or(fresh)
 }
 
 fn is_list(path: &Path) -> bool {
@@ -128,9 +126,10 @@ fn mode(path: &Path) -> Result<u32> {
     Ok(fs::metadata(path)?.permissions().mode() & 0o777)
 }
 
-fn update(path: &Path, content: &[u8], mode: u32) -> Result<()> {
-    if if_present(fs::read(path))?.as_deref() != Some(content) {
-        replace(path, content, mode)?;
+/// Writes a file that held `old` when it was read, unless somebody else has written it since. Their write wakes us again.
+fn update(path: &Path, old: Option<&[u8]>, new: &[u8], mode: u32) -> Result<()> {
+    if old != Some(new) {
+        replace(path, new, mode, || fs::read(path).ok().as_deref() == old)?;
         info!(path = %path.display(), "wrote");
     }
     Ok(())

@@ -141,6 +141,12 @@ impl Table {
         Ok(())
     }
 
+    /// Adds `rules` to whatever the table holds, until the next [`Self::sync`].
+    pub fn extend(&mut self, netns: &Netns, rules: &str) -> Result<()> {
+        self.applied = None;
+        run(netns, &format!("table {} {{\n{rules}}}\n", self.id()))
+    }
+
     /// Deletes the table, if it exists.
     pub fn remove(&mut self, netns: &Netns) -> Result<()> {
         self.applied = None;

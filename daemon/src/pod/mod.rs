@@ -43,12 +43,12 @@ pub fn table() -> Table {
     Table::new(NfFamily::INet)
 }
 
-/// The IPv4 address on a pod's link.
-pub fn address(netns: &Netns, link: &str) -> Result<Ipv4Addr> {
+/// The IPv4 address on a pod's link, unless the link has been torn down.
+pub fn address(netns: &Netns, link: &str) -> Result<Option<Ipv4Addr>> {
     let mut net = Net::open(netns)?;
-    let index = net.existing_link(link)?.index;
+    let Some(Link { index, .. }) = net.link(link)? else { return Ok(None) };
     let address = net.addresses()?.into_iter().find(|(holder, _)| *holder == index);
-    Ok(address.with_context(|| format!("the pod has no IPv4 address on {link:?}"))?.1)
+    Ok(Some(address.with_context(|| format!("the pod has no IPv4 address on {link:?}"))?.1))
 }
 
 impl<'a> PodNet<'a> {
@@ -65,7 +65,8 @@ impl<'a> PodNet<'a> {
     /// Prepares a pod that is running already for its guard. Returns what [`Self::guard`] needs as `clients`.
     pub fn learn_connections(&mut self) -> Result<BTreeSet<u16>> {
         let tracking = "chain track { type filter hook output priority filter; ct state new accept; }\n";
-        self.table.sync(self.netns, Ruleset::new(tracking))?;
+        // The guard of an earlier installation may be there, and must not be lifted even for a moment.
+        self.table.extend(self.netns, tracking)?;
         self.sysctl.ensure(self.netns, TRACKING)?;
         seed::seed(self.netns, self.sysctl)
     }

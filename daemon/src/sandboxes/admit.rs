@@ -74,7 +74,7 @@ impl Sandboxes {
     }
 
     fn connected(&self, handle: &Handle, gateway: &GatewayRef) -> Result<(), Obstacle> {
-        let pending = || Obstacle(PATIENTLY, "the node is still setting up the pod's link".into());
+        let pending = || Obstacle(PATIENTLY, "the node has not set up the pod's link; its EgressNode says why".into());
         if handle.progress.has_changed().is_err() {
             return Err(Obstacle(Duration::ZERO, "the sandbox ended, or the pod lost its annotation".into()));
         }

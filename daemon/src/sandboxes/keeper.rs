@@ -48,7 +48,9 @@ impl Keeper {
                     Ok(true) => due = Instant::now() + REPAIR,
                     Err(_) => due = Instant::now() + RETRY,
                 }
-                self.tell(outcome.map(drop).map_err(|error| format!("cannot attach the pod: {error:#}")));
+                if mtu.is_some() || outcome.is_err() {
+                    self.tell(outcome.map(drop).map_err(|error| format!("cannot attach the pod: {error:#}")));
+                }
             }
             rules_changed = tokio::select! {
                 _ = self.leave.changed() => waiting,
@@ -95,7 +97,8 @@ impl Keeper {
         all.router.links.send_if_modified(|links| links.insert(record.link, link.clone()) != Some(link));
         let Some(primary) = pod.primary_link(&record.sandbox.interface)? else { return Ok(false) };
         pod.guard(&primary, &record.routing, record.clients.as_ref().unwrap_or(&Default::default()))?;
-        let mtu = mtu.ok_or_else(|| anyhow::anyhow!("the node's router is not set up; its EgressNode says why"))?;
+        // The guard does not wait for the router, but the link must.
+        let Some(mtu) = mtu else { return Ok(true) };
         let egress = pod.link(&all.router.netns, record.link, record.address, mtu)?;
         pod.route(&primary, &egress, &record.routing)?;
         Ok(true)

@@ -145,8 +145,8 @@ impl Sandboxes {
     /// Starts to keep a sandbox, unless that is being done. Returns `None` if it has gone, or if the cluster is unknown.
     async fn attach(self: &Arc<Self>, sandbox: Sandbox, pod: Arc<OptedIn>, late: bool) -> Result<Option<Handle>> {
         let Some(netns) = record::open_netns(&self.node, &sandbox)? else { return Ok(None) };
-        let (netns_id, address) = (netns.id()?, block_in_place(|| pod::address(&netns, &sandbox.interface))?);
-        let cluster = &self.node.cluster;
+        let Some(address) = block_in_place(|| pod::address(&netns, &sandbox.interface))? else { return Ok(None) };
+        let (netns_id, cluster) = (netns.id()?, &self.node.cluster);
         let routing = cluster.gateways.borrow().as_ref().map(record::blocked);
         let Some(routing) = routing.filter(|_| cluster.policies.borrow().is_some()) else { return Ok(None) };
         loop {
