@@ -123,7 +123,6 @@ impl Worker<'_> {
             self.quiet_from = Instant::now() + QUIET;
         }
         // Reads of a scale set are scarce, so a batch of writes to its machines is followed by one.
-
         let ended_on_pool = self.ended.iter().filter(|(write, _)| on_pool(write)).count();
         let batch_ended =
             ended_on_pool > 0 && ended_on_pool == self.schedule.running().iter().filter(|write| on_pool(write)).count();

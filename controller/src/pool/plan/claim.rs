@@ -69,12 +69,12 @@ impl<'a> Planner<'a> {
         self.contest(gateway, &id).inspect_err(|_| outcome.prefix = None)?;
 
         let prefix = self.prefix(&id).inspect_err(|_| self.plan.preparing.extend([gateway.reference()]))?;
+        // Only a recorded prefix is ever deleted, so one that is to be replaced is recorded first.
+        let replaced = prefix
+            .is_some_and(|prefix| self.is_misfit(gateway, prefix) && self.reason_to_retain(gateway, prefix).is_none());
         match prefix {
-            Some(prefix)
-                if self.is_misfit(gateway, prefix) && self.is_unpublished(gateway, prefix) && recorded.is_some() =>
-            {
-                return Ok(Intent::Abandon);
-            }
+            Some(_) if replaced && recorded.is_some() => return Ok(Intent::Abandon),
+            Some(_) if replaced => {}
             Some(prefix) => self.check(gateway, prefix, inventory)?,
             None if is_published(gateway) => return self.lost(gateway, &id, outcome),
             None if names_one(gateway) => {
@@ -88,12 +88,7 @@ impl<'a> Planner<'a> {
         });
         outcome.range = prefix.and_then(|prefix| prefix.range);
         outcome.prefix = Some(PrefixStatus {
-            id: gateway
-                .status
-                .iter()
-                .flat_map(|status| &status.prefix)
-                .next()
-                .map_or_else(|| id.to_string(), |known| known.id.clone()),
+            id: recorded.as_ref().unwrap_or(&id).to_string(),
             length: outcome.range.map(|range| range.prefix_len()),
             managed,
             deleted_with_cluster: id.group() == inventory.pool.group()
@@ -186,7 +181,7 @@ impl<'a> Planner<'a> {
                     "{id} is now {range} and no longer {published}; to accept that, delete the gateway and make it again"
                 ),
             ),
-            Some(range) if self.is_misfit(gateway, prefix) && !self.is_unpublished(gateway, prefix) => (
+            Some(range) if self.is_misfit(gateway, prefix) => (
                 Reason::PrefixSizeMismatch,
                 format!(
                     "the retained prefix {id} is {range}, and a prefix cannot be resized; remove publicIpPrefixSize to use it, \

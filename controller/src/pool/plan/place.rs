@@ -1,6 +1,6 @@
 //! Gives a gateway an address on every machine, as far as its addresses go.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use mooring_crds::{gateway::AddressStatus, node::EgressAddress};
 use serde_json::json;
@@ -29,7 +29,7 @@ impl Source<'_> {
     /// Whether an ipConfiguration is the one that the gateway should have.
     fn fits(&self, entry: &Entry) -> bool {
         let inside = |ip: Ipv4Addr| {
-            self.prefix.and_then(|prefix| prefix.range).is_some_and(|range| range.contains(&std::net::IpAddr::V4(ip)))
+            self.prefix.and_then(|prefix| prefix.range).is_some_and(|range| range.contains(&IpAddr::V4(ip)))
         };
         entry.public == self.prefix.is_some()
             && entry.prefix.as_ref() == self.prefix.map(|prefix| &prefix.id)

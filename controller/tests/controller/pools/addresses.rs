@@ -193,3 +193,18 @@ async fn deletion_finishes_when_the_pool_or_its_group_has_gone() {
         assert!(prefixes(&rig.azure).is_empty());
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_prefix_that_cannot_be_read_holds_up_only_a_deletion_that_is_to_take_it() {
+    let mut rig = Rig::lab(2);
+    rig.apply("gw", json!({"reclaimPolicy": "Delete"}));
+    rig.converge().await;
+    let groups = [lab::NODE_GROUP, lab::NETWORK_GROUP].map(lab::group_id);
+    rig.azure.assign_role(&json!({"actions": ["*"]}), &groups.each_ref().map(String::as_str)).unwrap();
+    rig.delete("gw");
+    rig.run_for(120).await;
+    assert_says(&rig.until_reason("gw", "PermissionMissing").await, &["publicIPPrefixes/read"]);
+    rig.apply("gw", json!({"reclaimPolicy": "Retain"}));
+    rig.converge().await;
+    assert_eq!((rig.farewells[0].reason.name(), prefixes(&rig.azure).len()), ("PrefixRetained", 1));
+}

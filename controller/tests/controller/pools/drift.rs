@@ -1,5 +1,10 @@
 //! Following the pool, and what that costs.
 
+use std::sync::{
+    Arc,
+    atomic::{AtomicU32, Ordering},
+};
+
 use mooring_crds::{GatewayRef, gateway::READY};
 
 use super::*;
@@ -26,17 +31,21 @@ async fn writes_go_to_the_scale_sets_own_group_and_carry_its_sku() {
 async fn the_capacity_is_the_one_read_just_before_the_write_even_if_scaling_keeps_the_etag() {
     let mut rig = Rig::lab(2);
     rig.azure.configure(|behaviour| behaviour.scaling_moves_etag = false);
+    rig.strict = false;
     rig.apply("gw", json!({}));
-    rig.until(10, |rig| !prefixes(&rig.azure).is_empty()).await;
-    // No node joins, so nothing tells the controller to look again.
-    rig.azure.on_request(|azure, call| {
+    // The prefixes are read last, so the pool has another size by the time that anything is planned.
+    let capacity = Arc::new(AtomicU32::new(2));
+    let scaled = capacity.clone();
+    rig.azure.on_request(move |azure, call| {
         if call.path.ends_with("publicIPPrefixes") {
-            azure.scale(SET, 3).unwrap();
+            azure.scale(SET, scaled.fetch_xor(1, Ordering::Relaxed) ^ 1).unwrap();
+        } else if call.method == "PUT" && call.path == SET {
+            assert_eq!(call.body["sku"]["capacity"], scaled.load(Ordering::Relaxed));
         }
         None
     });
-    rig.converge().await;
-    assert_eq!(rig.azure.get(SET).unwrap()["sku"]["capacity"], 3);
+    rig.until(60, |rig| entry_names(&rig.azure, SET).len() == 2).await;
+    assert_eq!(rig.azure.get(SET).unwrap()["sku"]["capacity"], capacity.load(Ordering::Relaxed));
 }
 
 #[tokio::test(start_paused = true)]
@@ -166,4 +175,14 @@ async fn a_lost_status_changes_nothing_and_a_forced_deletion_leaves_no_entry() {
     rig.until(60, |rig| [SET, &instance(0), &instance(1)].iter().all(|id| entry_names(&rig.azure, id).len() == 1))
         .await;
     assert_eq!(prefixes(&rig.azure).len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_address_is_removed_only_once_its_daemon_lets_go_or_has_had_its_time() {
+    let mut rig = converged(2).await;
+    rig.stopped.insert("gateway-1".into());
+    rig.delete("gw");
+    rig.run_for(28).await;
+    assert_eq!([0, 1].map(|number| entry_names(&rig.azure, &instance(number)).len()), [1, 2]);
+    rig.until(30, |rig| rig.gateways.is_empty()).await;
 }

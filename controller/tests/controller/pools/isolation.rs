@@ -27,6 +27,7 @@ async fn a_gateway_whose_prefix_never_comes() {
 #[tokio::test(start_paused = true)]
 async fn a_gateway_whose_prefix_may_not_be_joined() {
     let mut rig = Rig::lab(2);
+    rig.azure.configure(|behaviour| behaviour.lists_are_filtered = false);
     rig.azure.add_group("theirs").unwrap();
     let prefix = rig.azure.add_prefix("theirs", "p", 30).unwrap();
     let groups = [lab::GROUP, lab::NODE_GROUP, lab::NETWORK_GROUP].map(lab::group_id);

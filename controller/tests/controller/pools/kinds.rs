@@ -134,3 +134,22 @@ async fn a_gateway_that_upstream_still_owns_is_left_alone() {
         writes(&rig.azure).is_empty() && rig.gateways.values().all(|gateway| gateway.metadata.finalizers == finalizers)
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_scale_set_is_found_by_its_tag_where_no_label_names_it() {
+    let mut rig = Rig::lab(2);
+    rig.azure.edit(SET, |set| set["tags"]["aks-managed-poolName"] = "Alias".into()).unwrap();
+    rig.pools.insert("Alias", true);
+    rig.labelled = false;
+    rig.apply("gw", json!({"gatewayNodepoolName": "alias"}));
+    rig.converge().await;
+    assert_eq!(rig.senders("gw").len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_gateway_past_a_pools_limit_is_refused_and_the_others_serve() {
+    let mut rig = Rig::lab(1);
+    (0..=255).for_each(|number| rig.apply(&format!("gw{number}"), json!({"provisionPublicIps": false})));
+    assert_says(&rig.until_reason("gw255", "QuotaExceeded").await, &["255 gateways"]);
+    rig.until(60, |rig| (0..255).all(|number| rig.is_done(&format!("gw{number}")))).await;
+}

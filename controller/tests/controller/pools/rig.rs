@@ -68,6 +68,10 @@ pub struct Rig {
     pub flows: u32,
     /// The nodes whose daemons report that the echo URL saw the ordinary address.
     pub refusing: BTreeSet<String>,
+    /// The nodes whose daemons report nothing new.
+    pub stopped: BTreeSet<String>,
+    /// Whether Nodes have a label with their pool's name.
+    pub labelled: bool,
     /// Whether to fail at once if a node has an address that does not work. Only a third party may cause that.
     pub strict: bool,
     /// Set it to kill the controller; another starts with nothing in its memory.
@@ -101,6 +105,8 @@ impl Rig {
             pools: pools.iter().map(|pool| (*pool, true)).chain([(lab::WORKER_POOL, false)]).collect(),
             flows: 0,
             refusing: BTreeSet::new(),
+            stopped: BTreeSet::new(),
+            labelled: true,
             strict: true,
             kill: Arc::new(true.into()),
             farewells: Vec::new(),
@@ -210,7 +216,9 @@ impl Rig {
                 // An untagged pool shows only in its machines' names.
                 machine.pool = machine.name.rsplit_once('-')?.0.into();
             }
-            Some((machine.name.clone(), (crate::node(&machine, number, *self.pools.get(&*machine.pool)?), machine)))
+            let mut node = crate::node(&machine, number, *self.pools.get(&*machine.pool)?);
+            node["metadata"]["labels"].as_object_mut()?.retain(|name, _| self.labelled || !name.ends_with("agentpool"));
+            Some((machine.name.clone(), (node, machine)))
         });
         let before = std::mem::replace(&mut self.nodes, joined.collect());
         for (name, (node, _)) in
@@ -239,10 +247,11 @@ impl Rig {
         });
         let mut report = json!({"publicKey": "", "address": "10.0.0.1", "port": 1});
         report[if self.refusing.contains(name) { "refused" } else { "serving" }] = applied.collect();
-        let node = EgressNode {
-            status: serde_json::from_value(json!({"gateway": report})).unwrap(),
-            ..EgressNode::new(name, desired.spec)
+        let status = match self.stopped.contains(name) {
+            true => self.egress[name].status.clone(),
+            false => serde_json::from_value(json!({"gateway": report})).unwrap(),
         };
+        let node = EgressNode { status, ..EgressNode::new(name, desired.spec) };
         if self.egress.get(name).is_none_or(|old| (&old.spec, &old.status) != (&node.spec, &node.status)) {
             self.world.set_egress_node(name, Some(node.clone()));
             self.egress.insert(name.clone(), node);

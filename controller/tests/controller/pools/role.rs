@@ -6,8 +6,9 @@ use mooring_azure_sim::Specification;
 
 use super::*;
 
-async fn life_cycle(role: &str, pool: Pool) {
+async fn life_cycle(role: &str, pool: Pool, lists_are_filtered: bool) {
     let azure = Azure::lab(1, 0);
+    azure.configure(|behaviour| behaviour.lists_are_filtered = lists_are_filtered);
     let security_group = lab::id(lab::NODE_GROUP, "Microsoft.Network/networkSecurityGroups/nodes");
     azure.put(&security_group, json!({"location": lab::LOCATION})).unwrap();
     azure.add_default_route(lab::SUBNET_ID, "Internet").unwrap();
@@ -46,10 +47,14 @@ async fn life_cycle(role: &str, pool: Pool) {
 
 #[tokio::test(start_paused = true)]
 async fn for_scale_sets() {
-    life_cycle("scale-sets", Pool::scale_set("p", 2)).await;
+    for filtered in [true, false] {
+        life_cycle("scale-sets", Pool::scale_set("p", 2), filtered).await;
+    }
 }
 
 #[tokio::test(start_paused = true)]
 async fn for_virtual_machines() {
-    life_cycle("virtual-machines", Pool::virtual_machines("p", 2)).await;
+    for filtered in [true, false] {
+        life_cycle("virtual-machines", Pool::virtual_machines("p", 2), filtered).await;
+    }
 }
