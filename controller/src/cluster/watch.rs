@@ -16,6 +16,10 @@ use tokio::sync::Barrier;
 /// A page of whole Nodes is the controller's peak of memory.
 const PAGE: u32 = 100;
 
+/// How many seconds a watch lasts. One whose connection was lost in silence, as after a connection-tracking flush on the
+/// node, is noticed only then. client-go takes as long.
+const WATCH_SECONDS: u32 = 45;
+
 /// Passes each object to `set`, and `None` for each that has gone. Waits at `listed` after the first whole list.
 pub async fn mirror<K, Key: Ord + Clone>(
     api: Api<K>,
@@ -25,7 +29,9 @@ pub async fn mirror<K, Key: Ord + Clone>(
 ) where
     K: Resource + Clone + Debug + DeserializeOwned + Send + 'static,
 {
-    let mut events = pin!(watcher::watcher(api, watcher::Config::default().page_size(PAGE)).default_backoff());
+    let mut events = pin!(
+        watcher::watcher(api, watcher::Config::default().page_size(PAGE).timeout(WATCH_SECONDS)).default_backoff()
+    );
     let (mut known, mut unconfirmed, mut listed) = (BTreeSet::new(), BTreeSet::new(), Some(listed));
     while let Some(event) = events.next().await {
         match event {

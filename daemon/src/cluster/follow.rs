@@ -17,6 +17,10 @@ pub type Source<K, V> = watch::Receiver<Option<BTreeMap<K, V>>>;
 /// Few whole objects are in memory at a time.
 const PAGE: u32 = 100;
 
+/// How many seconds a watch lasts. One whose connection was lost in silence, as after a connection-tracking flush on the
+/// node, is noticed only then. client-go takes as long.
+const WATCH_SECONDS: u32 = 45;
+
 /// Follows `api` while the result has a receiver. `read` gives an object's key, and its value if it is of interest.
 pub fn follow<O, K, V>(api: Api<O>, config: Config, read: fn(O) -> (K, Option<V>)) -> Source<K, V>
 where
@@ -26,7 +30,8 @@ where
 {
     let (sender, receiver) = watch::channel(None);
     tokio::spawn(async move {
-        let mut events = watcher(api, config.page_size(PAGE)).take_until(sender.closed()).boxed();
+        let mut events =
+            watcher(api, config.page_size(PAGE).timeout(WATCH_SECONDS)).take_until(sender.closed()).boxed();
         let (mut listed, mut failing) = (BTreeMap::new(), false);
         while let Some(event) = events.next().await {
             let (key, value) = match event {

@@ -172,7 +172,8 @@ fn lost_connection_tracking_and_abrupt_closes_put_no_inner_address_on_the_wire()
             &|| pod.sh("conntrack -F"),
             &|| on("worker-0", IN_ROUTER),
             &|| on("gateway-0", IN_NAT).and(on("gateway-1", IN_NAT)),
-            &|| on("worker-0", "").and(on("gateway-0", "")).and(on("gateway-1", "")),
+            // Only the tunnels pass through a node's own table. Its TCP entries are its programs' watches.
+            &|| t.lab.host("worker-0")?.sh("conntrack -D -p udp"),
         ];
         for flush in flushes {
             // In some the pod speaks next, and in some the server does.
