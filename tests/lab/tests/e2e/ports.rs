@@ -7,19 +7,15 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use mooring_lab::{
-    Options, PodSpec,
-    addresses::{HTTP_PORT, INTERNET},
-    items, net, wait_for,
-};
+use mooring_lab::{Options, PodSpec, addresses::INTERNET, items, net, wait_for};
 use serde_json::json;
 
 use crate::{
-    checks::{IN_NAT, IN_ROUTER, comes_to_use, refused},
+    checks::{IN_NAT, IN_ROUTER, becomes_refused, comes_to_use},
     harness::{Test, apart},
 };
 
-/// Nothing in the lab has this range, so flows to it fill tables and stay unanswered.
+/// The fabric is told to drop this range, so flows to it fill only Mooring's tables.
 const NOWHERE: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 0);
 
 fn metric(t: &Test, name: &str) -> Result<u64> {
@@ -64,6 +60,9 @@ fn a_hundred_thousand_connections_succeed_and_exhaustion_shows_and_spares_other_
             clients.into_iter().try_for_each(|client| client.join().expect("it does not panic"))
         })?;
 
+        t.lab.host("fabric")?.sh(&format!(
+            "nft 'table ip nowhere {{ chain c {{ type filter hook prerouting priority -400; ip daddr {NOWHERE}/24 drop; }}; }}'"
+        ))?;
         shows(t, "destinations_short_of_ports", "PortsRunningOut", || {
             let send = |port| UdpSocket::bind(("0.0.0.0", port))?.send_to(b"x", (NOWHERE, 9)).map(drop);
             Ok(pods[0].enter(|| (2000..60_000).try_for_each(send))??)
@@ -77,14 +76,19 @@ fn a_hundred_thousand_connections_succeed_and_exhaustion_shows_and_spares_other_
             (0..size / 2).for_each(|index| drop(socket.send_to(b"x", destination(index))));
             Ok(())
         })?;
-        wait_for("the busy gateway to be refused", 30, || refused(&pods[2], (INTERNET, HTTP_PORT)))?;
-        assert!(quiet.owns(other.seen_by(INTERNET)?));
+        comes_to_use(&other, &quiet)?;
+        becomes_refused(&pods[2])?;
 
         // In place of waiting four minutes for the flows to end.
         t.lab.host("worker-0")?.sh(&format!("{IN_ROUTER} conntrack -F"))?;
         t.lab.host("gateway-0")?.sh(&format!("{IN_NAT} conntrack -F"))?;
         comes_to_use(&pods[2], &busy)?;
-        assert_eq!(metric(t, "gateways_over_share")? + metric(t, "destinations_short_of_ports")?, 0);
-        Ok(())
+        wait_for("the metrics to clear", 30, || {
+            ensure!(
+                metric(t, "gateways_over_share")? + metric(t, "destinations_short_of_ports")? == 0,
+                "one is raised"
+            );
+            Ok(())
+        })
     });
 }
