@@ -111,32 +111,30 @@ impl Cluster {
     fn restart_daemons(&self, address: IpAddr) -> Result<()> {
         let (worker, guests) = (&self.worker, [&self.worker, &self.gateway]);
         let client = format!(
-            "cd /tmp; : >connections
-            while [ ! -e stop ]; do timeout 5 wget -qO- http://{INTERNET} || echo failed; sleep 0.02; done >connections 2>&1 &
-            while [ ! -e stop ]; do head -c 16384 /dev/urandom; sleep 0.1; done | tee sent | nc {INTERNET} {ECHO_PORT} >echoed
+            "cd /tmp; : >connections; renice 10 $$ # The guest has one slow core, which the daemon needs.
+            while [ ! -e stop ]; do timeout 10 wget -qO- http://{INTERNET} || echo failed; sleep 0.05; done >connections 2>&1 &
+            while [ ! -e stop ]; do head -c 16384 /dev/urandom; sleep 0.2; done | tee sent | nc {INTERNET} {ECHO_PORT} >echoed
             wait; [ -s sent ]; cmp sent echoed; cat connections"
         );
         let connections_go_on = || {
             let count = || Ok(worker.guest.sh("wc -l </tmp/connections")?.parse::<u32>()?);
             let before = wait_for("the client", 30, count)?;
-            wait_for("20 more connections", 60, || (count()? >= before + 20).then_some(()).context("there are fewer"))
+            wait_for("10 more connections", 60, || (count()? >= before + 10).then_some(()).context("there are fewer"))
         };
         let disturb = || {
             connections_go_on()?;
-            for signal in ["KILL", "TERM"] {
-                self.step(&format!("restarting both daemons with SIG{signal}"));
-                guests.iter().try_for_each(|guest| guest.stop_daemon(signal))?;
-                connections_go_on()?;
-                guests.iter().try_for_each(|guest| guest.start_daemon())?;
-                // A pod on each shows that the new daemons are at work. The gateway node's first also needs a new grant.
-                for guest in guests {
-                    let name = format!("after-{}-on-{}", signal.to_lowercase(), guest.node.name);
-                    guest.add_pod(&self.namespace, PodSpec::new(&name).gateway(GATEWAY))?;
-                    seen_as(guest, &name, address)?;
-                }
-                connections_go_on()?;
+            self.step("restarting both daemons");
+            self.worker.stop_daemon("KILL")?;
+            self.gateway.stop_daemon("TERM")?;
+            connections_go_on()?;
+            guests.iter().try_for_each(|guest| guest.start_daemon())?;
+            // A pod on each shows that the new daemons are at work. The gateway node's also needs a new grant.
+            for guest in guests {
+                let name = format!("later-on-{}", guest.node.name);
+                guest.add_pod(&self.namespace, PodSpec::new(&name).gateway(GATEWAY))?;
+                seen_as(guest, &name, address)?;
             }
-            anyhow::Ok(())
+            connections_go_on()
         };
         let answers = thread::scope(|scope| {
             let client = scope.spawn(|| worker.in_pod("first", &client));

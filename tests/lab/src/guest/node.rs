@@ -22,7 +22,7 @@ use crate::{
     Api, Lab, NAMESPACE, Namespace, Node, PodSpec,
     images::{Image, system_program},
     items,
-    process::{Run, write},
+    process::{Run, wait_for, write},
     tools,
 };
 
@@ -146,14 +146,16 @@ impl GuestNode {
             if let Some(result) = result {
                 input["prevResult"] = result;
             }
-            let output = self.guest.sh(&format!(
+            let call = format!(
                 "export CNI_COMMAND=ADD CNI_CONTAINERID={uid} CNI_NETNS=/var/run/netns/{name} CNI_IFNAME=eth0
                 export CNI_ARGS='IgnoreUnknown=1;K8S_POD_NAMESPACE={};K8S_POD_NAME={name};K8S_POD_UID={uid}'
                 echo {} | CNI_PATH=/opt/cni/bin /opt/cni/bin/{}",
                 namespace.name,
                 quote(&input.to_string()),
                 text(&plugin["type"])?
-            ))?;
+            );
+            // As kubelet does, while a daemon is still starting.
+            let output = wait_for("the CNI plugin to succeed", 60, || self.guest.sh(&call))?;
             result = Some(serde_json::from_str(&output).context(output)?);
         }
         Ok(())
