@@ -14,3 +14,6 @@ pub const STARTUP_TAINT: &str = "egressgateway.kubernetes.azure.com/cni-not-read
 
 /// On an `EgressNode`: each new value asks the node's daemon to replace its WireGuard keys.
 pub const ROTATE_KEYS_ANNOTATION: &str = "egressgateway.kubernetes.azure.com/rotate-keys";
+
+/// On a gateway node, with any value but `false`: send new flows elsewhere, as a cordon does.
+pub const DRAIN_ANNOTATION: &str = "egressgateway.kubernetes.azure.com/drain";

@@ -15,7 +15,7 @@ use std::{
 
 pub use gateway::{FINALIZER, Step};
 use mooring_crds::{EgressNode, GatewayRef, StaticGatewayConfiguration as Gateway};
-pub use node::{DRAIN_ANNOTATION, Desired, Node};
+pub use node::{Desired, Node};
 pub use queue::Queue;
 pub use ranges::Discovered;
 use tokio::sync::watch;

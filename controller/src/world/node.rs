@@ -11,15 +11,13 @@ use k8s_openapi::api::core::v1 as core;
 use kube::ResourceExt;
 use mooring_crds::{
     EgressNode,
-    names::{NODE_READY_LABEL, STARTUP_TAINT},
+    names::{DRAIN_ANNOTATION, NODE_READY_LABEL, STARTUP_TAINT},
     node::{EgressAddress, EgressNodeSpec, Request},
 };
 
 use super::{State, World};
 use crate::{azure::ResourceId, pool::PoolId, settings::given};
 
-/// On a gateway node, with any value but `false`: send new flows elsewhere, as a cordon does.
-pub const DRAIN_ANNOTATION: &str = "egressgateway.kubernetes.azure.com/drain";
 /// Either marks a node for gateway use.
 pub(super) const GATEWAY_LABELS: [(&str, &str); 2] =
     [("kubeegressgateway.azure.com/mode", "true"), ("kubernetes.azure.com/mode", "gateway")];

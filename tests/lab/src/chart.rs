@@ -30,7 +30,7 @@ impl Lab {
     /// Builds Mooring again, loads its image on the nodes, upgrades the chart and replaces Mooring's pods.
     pub fn reload(&self, arguments: &[String]) -> Result<()> {
         let nodes = self.nodes()?;
-        images::build_mooring(&self.dir.join("images"))?;
+        images::build_mooring(&self.dir.join("images"), &self.dir.join("bin"))?;
         for node in nodes {
             self.host(&node.name)?.sh(&format!("ctr --namespace=k8s.io images import {STATE}/images/mooring.tar"))?;
         }

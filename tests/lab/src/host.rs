@@ -53,7 +53,10 @@ impl Host {
                 command.env_remove(name);
             }
         }
-        command.env("PATH", format!("{TOOLS}/bin:{}:{SYSTEM_PATH}", env::var("PATH").unwrap_or(SYSTEM_PATH.into())));
+        command.env(
+            "PATH",
+            format!("{TOOLS}/bin:{STATE}/bin:{}:{SYSTEM_PATH}", env::var("PATH").unwrap_or(SYSTEM_PATH.into())),
+        );
         command.env("KUBECONFIG", format!("{STATE}/pki/admin.conf"));
         for name in ["KUBECACHEDIR", "HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME"] {
             command.env(name, format!("{STATE}/home/{}", name.to_lowercase()));

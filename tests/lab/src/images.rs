@@ -31,15 +31,20 @@ pub(crate) fn build_test_images(dir: &Path) -> Result<()> {
     image.pack("pause", &["sh", "-c", "trap exit TERM INT; while :; do sleep 86400 & wait; done"])
 }
 
-/// Compiles Mooring and writes `mooring.tar` in `dir`.
-pub(crate) fn build_mooring(dir: &Path) -> Result<()> {
+/// Compiles Mooring, and writes `mooring.tar` in `dir` and `kubectl-mooring` in `bin`.
+pub(crate) fn build_mooring(dir: &Path, bin: &Path) -> Result<()> {
+    const PLUGIN: &str = "kubectl-mooring";
     let image = Image::new(dir)?;
     let add = |programs: Vec<PathBuf>| {
         programs.iter().try_for_each(|program| {
             image.add(program, &format!("usr/local/bin/{}", program.file_name().unwrap_or_default().display()))
         })
     };
-    add(cargo("build", &["--workspace", "--bin", "mooring-controller", "--bin", "mooring-daemon"])?)?;
+    let built = cargo("build", &["--workspace", "--bin=mooring-controller", "--bin=mooring-daemon", "--bin", PLUGIN])?;
+    let (plugin, programs): (Vec<_>, _) = built.into_iter().partition(|program| program.ends_with(PLUGIN));
+    fs::create_dir_all(bin)?;
+    fs::copy(plugin.first().context("cargo built no kubectl plugin")?, bin.join(PLUGIN))?;
+    add(programs)?;
     // The plugin runs on the node, whose C library may be older. Only this last link takes the flag.
     add(cargo("rustc", &["--package", "mooring-cni", "--bin", "mooring-cni", "--", "-Ctarget-feature=+crt-static"])?)?;
     image.add(&system_program("nft")?, "usr/sbin/nft")?;

@@ -95,7 +95,7 @@ impl Lab {
         images::build_test_images(&self.dir.join("images"))?;
         if options.chart {
             eprintln!("Building Mooring's image");
-            images::build_mooring(&self.dir.join("images"))?;
+            images::build_mooring(&self.dir.join("images"), &self.dir.join("bin"))?;
         }
 
         eprintln!("Starting Kubernetes with {} workers and {} gateway nodes", options.workers, options.gateways);
@@ -195,7 +195,7 @@ impl Lab {
         if let Ok(plan) = Plan::read(&self.dir) {
             plan.cgroups.remove()?;
         }
-        for directory in ["home", "images", "nodes", "pki"] {
+        for directory in ["bin", "home", "images", "nodes", "pki"] {
             remove_tree(&self.dir.join(directory))?;
         }
         let files = ["pid", "plan.json", "stop", "values.json"].map(|file| self.dir.join(file));
