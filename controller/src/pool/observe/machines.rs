@@ -54,6 +54,14 @@ pub async fn read(
                 .iter()
                 .filter_map(|each| parsed::<std::net::Ipv4Addr>(&each["properties"]["privateIPAddress"])),
         );
+        // An address in use cannot be deleted. Taking it for gone would remove an ipConfiguration that works.
+        let mut used = configurations.iter().filter_map(|each| reference(&each["properties"]["publicIPAddress"]));
+        let is_unlisted = |address: &ResourceId| {
+            address.group() == id.group() && names.own(address.name()).is_some() && !addresses.contains_key(address)
+        };
+        if let Some(address) = used.find(is_unlisted).filter(|_| State::of(interface) == State::Settled) {
+            return Err(malformed(address.collection(), address.name()));
+        }
         let own = |each: &Value| Some((names.own(each["name"].as_str()?)?, entry(&each["properties"], &addresses)));
         let entries: BTreeMap<_, _> = configurations.iter().filter_map(own).collect();
         let spare = in_pool(interface) && document::tags(interface).contains_key(GATEWAY_INTERFACE_TAG);

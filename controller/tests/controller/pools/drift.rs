@@ -186,3 +186,22 @@ async fn an_address_is_removed_only_once_its_daemon_lets_go_or_has_had_its_time(
     assert_eq!([0, 1].map(|number| entry_names(&rig.azure, &instance(number)).len()), [1, 2]);
     rig.until(30, |rig| rig.gateways.is_empty()).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_list_that_lacks_a_public_address_in_use_is_not_drift() {
+    let azure = Azure::lab(1, 2);
+    azure.add_pool(&Pool::virtual_machines("vms", 2)).unwrap();
+    let mut rig = Rig::on(&azure, &["vms"], json!({}));
+    rig.apply("gw", json!({"gatewayNodepoolName": "vms"}));
+    rig.converge().await;
+    azure.clear_log();
+    azure.on_request(|_, call| {
+        let missing = Effect::Error { status: 404, code: "NotFound".into(), message: "Not found.".into() };
+        call.path.ends_with("/publicIPAddresses").then_some(missing)
+    });
+    rig.run_for(120).await;
+    assert_eq!((rig.senders("gw").len(), writes(&azure)), (2, vec![]));
+    assert_says(&rig.until_reason("gw", "AzureUnavailable").await, &["publicIPAddresses"]);
+    azure.clear_faults();
+    rig.converge().await;
+}
