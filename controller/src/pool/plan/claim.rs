@@ -58,6 +58,7 @@ impl<'a> Planner<'a> {
             return Err(Reason::InvalidSpec
                 .because(format!("spec.privateIpAddresses cannot be met by {}: {advice}", inventory.pool)));
         }
+        keeps_private_addresses(gateway, &chosen)?;
         let (wanted, recorded) = (self.facts.defaults.prefix(gateway, &inventory.pool)?, recorded(gateway));
         if recorded.is_some() && recorded != wanted {
             return Ok(Intent::Abandon);
@@ -220,6 +221,20 @@ impl<'a> Planner<'a> {
             ))),
             None => Ok(()),
         }
+    }
+}
+
+/// A private gateway's published addresses are on allow-lists, so a choice of addresses must hold them all.
+fn keeps_private_addresses(gateway: &Gateway, chosen: &[Ipv4Addr]) -> Result<(), Problem> {
+    let published = gateway.status.iter().flat_map(|status| status.egress_ip_prefix.split(','));
+    // A public gateway publishes a range, which does not parse as an address.
+    match published.filter_map(|ip| ip.parse().ok()).find(|ip| !chosen.is_empty() && !chosen.contains(ip)) {
+        Some(dropped) => Err(Reason::InvalidSpec.because(format!(
+            "spec.privateIpAddresses leaves out the published address {dropped}, so nothing is changed; list it. To \
+             get new addresses on purpose, make a gateway under another name and move the pods to it, or delete this \
+             gateway and make it again"
+        ))),
+        None => Ok(()),
     }
 }
 

@@ -82,6 +82,24 @@ async fn chosen_private_addresses_outlast_their_machines() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_choice_of_private_addresses_that_drops_a_published_one_changes_nothing() {
+    let mut rig = rig_of(Pool::virtual_machines("vms", 2));
+    let spec = |addresses: &[&str]| json!({"gatewayNodepoolName": "vms", "provisionPublicIps": false, "privateIpAddresses": addresses});
+    rig.apply("gw", spec(&[]));
+    rig.converge().await;
+    let published = rig.status("gw").egress_ip_prefix;
+    let (first, second) = published.split_once(',').unwrap();
+    rig.azure.clear_log();
+    rig.apply("gw", spec(&[first, "10.224.9.1"]));
+    assert_says(&rig.until_reason("gw", "InvalidSpec").await, &[second, "on purpose"]);
+    rig.run_for(60).await;
+    assert!(rig.is("gw", "Ready") && rig.senders("gw").len() == 2);
+    rig.apply("gw", spec(&["10.224.9.1", second, first]));
+    rig.converge().await;
+    assert_eq!((rig.status("gw").egress_ip_prefix, writes(&rig.azure)), (published, vec![]));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_zonal_prefix_serves_machines_first_and_spare_interfaces_with_the_rest() {
     let mut rig = rig_of(Pool { spare_nics: 3, ..Pool::virtual_machines("vms", 2) });
     let id = lab::id("elsewhere", "Microsoft.Network/publicIPPrefixes/zonal");
