@@ -2,7 +2,7 @@
 
 use std::sync::{
     Arc,
-    atomic::{AtomicUsize, Ordering},
+    atomic::{AtomicBool, AtomicUsize, Ordering},
 };
 
 use mooring_azure_sim::{Credential, Effect, Fault};
@@ -47,12 +47,13 @@ fn the_proxy_is_used_a_rotated_secret_is_picked_up_and_no_secret_is_ever_shown()
     let event = cluster.event("gw", "CredentialsExpired")?;
     assert!(event.contains("Warning") && event.contains(lab::CLIENT_ID), "{event}");
 
-    // Azure refuses the first write with an error that quotes every token so far.
-    let once = AtomicUsize::new(0);
+    // Azure refuses writes with an error that quotes every token so far, until that has reached an event.
+    let refusing = Arc::new(AtomicBool::new(true));
+    let refuses = refusing.clone();
     cluster.azure.on_request(move |azure, call| {
         let message =
             azure.secrets().into_iter().filter(|secret| !secret.contains("-secret")).collect::<Vec<_>>().join(" ");
-        (call.method == "PUT" && once.fetch_add(1, Ordering::Relaxed) == 0).then(|| Effect::Error {
+        (call.method == "PUT" && refuses.load(Ordering::Relaxed)).then(|| Effect::Error {
             status: 400,
             code: "Quoted".into(),
             message,
@@ -64,6 +65,7 @@ fn the_proxy_is_used_a_rotated_secret_is_picked_up_and_no_secret_is_ever_shown()
     config["aadClientSecret"] = "rotated-secret".into();
     cluster.write_config(&config)?;
     assert!(cluster.event("gw", "AzureRefused")?.contains("[token]"));
+    refusing.store(false, Ordering::Relaxed);
     cluster.until(&gateway_path("gw"), |gateway| gateway["status"]["egressIpPrefix"].is_string())?;
 
     let key = cluster.api().get(&format!("/api/v1/namespaces/{NAMESPACE}/secrets/mooring-webhook"))?["data"]["tls.key"]
@@ -83,8 +85,8 @@ fn the_proxy_is_used_a_rotated_secret_is_picked_up_and_no_secret_is_ever_shown()
     }
     drop(controller);
 
-    let proxied = tunnels.load(Ordering::Relaxed);
     cluster.install(json!({"config": {"httpsProxy": url, "noProxy": "example.test,127.0.0.1"}}))?;
+    let proxied = tunnels.load(Ordering::Relaxed);
     let _controller = cluster.replica("a")?;
     cluster.apply("doomed", json!({"publicIpPrefixResourceGroup": lab::NODE_GROUP}))?;
     cluster.event("doomed", "PrefixInNodeResourceGroup")?;
