@@ -128,7 +128,7 @@ async fn run(options: Run) -> anyhow::Result<()> {
         () = candidate.run(|| cluster::lead(&replica, &options.settings, &azure)) => {}
         _ = terminate.recv() => {}
     }
-    if !matches!(tokio::time::timeout(Duration::from_secs(2), candidate.resign()).await, Ok(Ok(()))) {
+    if !matches!(tokio::time::timeout(Duration::from_secs(10), candidate.resign()).await, Ok(Ok(()))) {
         tracing::warn!("cannot give up the Lease; the next leader waits for it to run out");
     }
     Ok(())
