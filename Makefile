@@ -1,7 +1,5 @@
 # Built with the whole workspace's features, so that it shares its dependencies with the tests.
 LAB := cargo run --quiet --bin lab --
-# The end-to-end tests mostly wait, so they gain from more threads than cores.
-export RUST_TEST_THREADS ?= 6
 
 .PHONY: demo test test-kernel lint linux
 

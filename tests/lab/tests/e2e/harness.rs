@@ -7,7 +7,7 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
     path::Path,
     sync::{
-        LazyLock, RwLock,
+        LazyLock, Mutex,
         atomic::{AtomicU16, Ordering},
     },
     thread,
@@ -18,6 +18,8 @@ use jiff::Timestamp;
 use mooring_azure_sim::Command;
 use mooring_lab::{Flow, Lab, NAMESPACE, Namespace, Options, items, wait_for};
 use serde_json::{Value, json};
+
+use crate::turns::Turn;
 
 /// The `lab` binary.
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_lab");
@@ -35,7 +37,6 @@ static LAB: LazyLock<Result<Lab>> = LazyLock::new(|| {
     }
     Ok(lab)
 });
-static TURN: RwLock<()> = RwLock::new(());
 
 /// A test's own namespace, through which it reaches the lab.
 pub struct Test {
@@ -46,19 +47,19 @@ pub struct Test {
 
 /// Runs a test beside others. It must disturb nothing outside its namespace.
 pub fn shared(body: impl FnOnce(&Test) -> Result<()>) {
-    let _turn = TURN.read().unwrap_or_else(|poisoned| poisoned.into_inner());
+    let _turn = Turn::shared();
     run(lab(), body, |_| Ok(()));
 }
 
 /// Runs a test alone. Afterwards the API server, power, cables, daemons, the release, cordons and the simulator's faults
 /// are put right. Anything else that it changes, it must change back.
 pub fn exclusive(body: impl FnOnce(&Test) -> Result<()>) {
-    let _turn = TURN.write().unwrap_or_else(|poisoned| poisoned.into_inner());
+    let _turn = Turn::exclusive();
     let before = release(lab()).unwrap();
     run(lab(), body, |test| restore(test, &before));
 }
 
-/// Runs a test alone in a new lab of its own: for other sizes or chart values, and for changes that cannot be undone.
+/// Runs a test in a new lab of its own: for other sizes or chart values, and for changes that cannot be undone.
 pub fn apart(options: Options, body: impl FnOnce(&Test) -> Result<()>) {
     /// Removes the lab also when the test panics.
     struct Own(Lab);
@@ -67,7 +68,9 @@ pub fn apart(options: Options, body: impl FnOnce(&Test) -> Result<()>) {
             remove(&self.0);
         }
     }
-    let _turn = TURN.write().unwrap_or_else(|poisoned| poisoned.into_inner());
+    // One second lab at a time is what two cores can carry.
+    static SECOND: Mutex<()> = Mutex::new(());
+    let _turn = SECOND.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
     let own = Own(Lab::at(Path::new(env!("CARGO_TARGET_TMPDIR")).join(test_name())).unwrap());
     own.0.up(Path::new(PROGRAM), &Options { tied: true, ..options }).unwrap();
     run(&own.0, body, |test| test.lab.start_api_server());

@@ -1,6 +1,7 @@
 //! End-to-end tests: real pods and packets in the lab. Start from [`harness`].
 
 mod harness;
+mod turns;
 
 mod admission;
 mod azure;
