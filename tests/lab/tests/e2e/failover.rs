@@ -86,7 +86,7 @@ fn flows_leave_a_dead_node_with_no_control_plane_and_others_stay_where_they_are(
         udp_echoes(&udp)?;
         let chatter = Chatter::start(t, &zones.pods[0])?;
 
-        // This daemon never hears from the API server, and works from what its predecessor stored.
+        // The daemons that start from here on never hear from the API server, and work from what was stored.
         t.lab.stop_api_server()?;
         t.lab.signal_daemon("worker-0", "KILL")?;
         t.lab.start_daemon("worker-0")?;
@@ -94,12 +94,14 @@ fn flows_leave_a_dead_node_with_no_control_plane_and_others_stay_where_they_are(
         net::echo(&pinned)?;
 
         t.lab.cut("gateway-0")?;
+        t.lab.signal_daemon("gateway-0", "KILL")?;
         zones.comes_to_leave_by(0, 1)?;
         is_reset(&pinned)?;
         udp_echoes(&udp)?;
         net::echo(&bystander)?;
         assert_eq!(zones.pods[1].seen_by(INTERNET)?, zones.addresses[1]);
 
+        t.lab.start_daemon("gateway-0")?;
         t.lab.heal("gateway-0")?;
         zones.comes_to_leave_by(0, 0)?;
         chatter.came_only_from(t, &[&zones.gateway])
