@@ -23,6 +23,8 @@ use crate::turns::Turn;
 
 /// The `lab` binary.
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_lab");
+/// On a gateway node: send new flows elsewhere.
+pub const DRAIN_ANNOTATION: &str = "egressgateway.kubernetes.azure.com/drain";
 
 static LAB: LazyLock<Result<Lab>> = LazyLock::new(|| {
     extern "C" fn at_exit() {
@@ -168,7 +170,9 @@ fn restore(test: &Test, before: &[Value]) -> Result<()> {
     for node in &nodes {
         lab.power_on(&node.name)?;
         lab.heal(&node.name)?;
-        test.api.patch(&format!("/api/v1/nodes/{}", node.name), &json!({ "spec": { "unschedulable": null } }))?;
+        let undrained =
+            json!({ "metadata": { "annotations": { DRAIN_ANNOTATION: null } }, "spec": { "unschedulable": null } });
+        test.api.patch(&format!("/api/v1/nodes/{}", node.name), &undrained)?;
     }
     lab.wait_for_nodes()?;
     if before.is_empty() {

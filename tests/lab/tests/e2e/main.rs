@@ -9,6 +9,7 @@ mod bystanders;
 mod chaos;
 mod checks;
 mod cluster;
+mod drain;
 mod egress;
 mod failover;
 mod hosts;
