@@ -1,7 +1,7 @@
 # Built with the whole workspace's features, so that it shares its dependencies with the tests.
 LAB := cargo run --quiet --bin lab --
 
-.PHONY: demo test test-kernel lint linux
+.PHONY: bench demo test test-kernel lint linux
 
 demo: linux
 	cargo run --bin lab -- demo
@@ -12,6 +12,9 @@ test: linux
 
 test-kernel: linux
 	cargo test --workspace --test kernel -- --nocapture
+
+bench: linux
+	$(LAB) bench failover
 
 lint: linux
 	cargo fmt --all --check

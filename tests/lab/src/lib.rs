@@ -5,6 +5,7 @@
 pub mod addresses;
 mod api;
 mod api_server;
+pub mod bench;
 mod cgroup;
 mod chart;
 mod control;

@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Parser, Subcommand};
 use jiff::Timestamp;
-use mooring_lab::{Host, Lab, Options, demo, inside, tools};
+use mooring_lab::{Host, Lab, Options, bench, demo, inside, tools};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -60,6 +60,13 @@ enum Cli {
     Azure(Azure),
     /// Show the main job in a lab that ends with it
     Demo,
+    /// Run a benchmark in a lab that ends with it
+    Bench {
+        name: bench::Name,
+        /// End with a line of JSON that has `ours`, `baseline` and `ratio`
+        #[arg(long)]
+        json: bool,
+    },
     /// Install what the lab needs, and print the directory of kubectl and helm
     Tools {
         /// Leave out the distribution's packages, which need root
@@ -129,6 +136,7 @@ fn run(cli: Cli) -> Result<()> {
         Cli::Azure(Azure::Log) => print_lines(&lab.azure_log()?),
         Cli::Azure(Azure::Request { method, path }) => azure_request(&lab, &method.to_uppercase(), &path),
         Cli::Demo => demo::run(&env::current_exe()?),
+        Cli::Bench { name, json } => print_lines(Some(bench::run(name, &env::current_exe()?)?).filter(|_| json)),
         Cli::Tools { no_packages } => {
             if !no_packages {
                 tools::install_packages()?;
