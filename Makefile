@@ -14,7 +14,7 @@ test-kernel: linux
 	cargo test --workspace --test kernel -- --nocapture
 
 bench: linux
-	$(LAB) bench failover
+	$(LAB) bench
 
 lint: linux
 	cargo fmt --all --check

@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 use jiff::Timestamp;
 use mooring_lab::{Host, Lab, Options, bench, demo, inside, tools};
 use serde::Serialize;
@@ -60,10 +60,12 @@ enum Cli {
     Azure(Azure),
     /// Show the main job in a lab that ends with it
     Demo,
-    /// Run a benchmark in a lab that ends with it
+    /// Run benchmarks. WIREGUARD_GO names the binary for the baselines that need one
     Bench {
-        name: bench::Name,
-        /// End with a line of JSON that has `ours`, `baseline` and `ratio`
+        /// Which ones; all by default
+        #[arg(ignore_case = true)]
+        names: Vec<bench::Name>,
+        /// End each with a line of JSON that has `ours`, `baseline` and `ratio`
         #[arg(long)]
         json: bool,
     },
@@ -136,7 +138,13 @@ fn run(cli: Cli) -> Result<()> {
         Cli::Azure(Azure::Log) => print_lines(&lab.azure_log()?),
         Cli::Azure(Azure::Request { method, path }) => azure_request(&lab, &method.to_uppercase(), &path),
         Cli::Demo => demo::run(&env::current_exe()?),
-        Cli::Bench { name, json } => print_lines(Some(bench::run(name, &env::current_exe()?)?).filter(|_| json)),
+        Cli::Bench { names, json } => {
+            let names = if names.is_empty() { bench::Name::value_variants() } else { &names };
+            names.iter().try_for_each(|&name| {
+                eprintln!("Benchmark: {name:?}");
+                print_lines(Some(bench::run(name, &env::current_exe()?)?).filter(|_| json))
+            })
+        }
         Cli::Tools { no_packages } => {
             if !no_packages {
                 tools::install_packages()?;

@@ -12,11 +12,11 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{stopwatch::Stopwatch, wireguard_go::WireguardGo};
+use super::{figures::percentile, in_lab, stopwatch::Stopwatch, wireguard_go::WireguardGo};
 use crate::{
     Lab, Options, PodSpec,
     addresses::{HTTP_PORT, INTERNET},
-    checkout, condition, items, setting, wait_for,
+    condition, items, wait_for,
 };
 
 const CUTS: usize = 20;
@@ -37,7 +37,7 @@ impl Spread {
     fn of(times: &[Duration]) -> Self {
         let mut samples: Vec<_> = times.iter().map(|time| time.as_micros() as f64 / 1000.0).collect();
         samples.sort_by(f64::total_cmp);
-        let [p50, p95, max] = [50, 95, 100].map(|percent| samples[(samples.len() * percent).div_ceil(100) - 1]);
+        let [p50, p95, max] = [50, 95, 100].map(|percent| percentile(&samples, percent));
         Self { p50, p95, max, samples }
     }
 
@@ -48,26 +48,16 @@ impl Spread {
 }
 
 pub(super) fn run(program: &Path) -> Result<Value> {
-    let wireguard_go = setting("WIREGUARD_GO").map(WireguardGo::at).transpose()?;
-    let lab = Lab::at(checkout().join("target/lab-bench"))?;
-    lab.up(program, &Options { tied: true, ..Options::default() })?;
-    let measured = measure(&lab);
-    lab.down()?;
-    let [failover, comeback] = measured?.map(|times| Spread::of(&times));
+    let wireguard_go = WireguardGo::find()?;
+    let [failover, comeback] = in_lab(program, Options::default(), measure)?.map(|times| Spread::of(&times));
     failover.print("Mooring, until another node serves");
     comeback.print("Mooring, until the healed node serves again");
 
-    let baseline = match &wireguard_go {
-        Some(wireguard_go) => {
-            let spread = Spread::of(&wireguard_go.failovers(BASELINE_CUTS)?);
-            spread.print(&format!("{}, until the other peer serves", wireguard_go.version));
-            Some(spread)
-        }
-        None => {
-            println!("The baseline is skipped: set WIREGUARD_GO to a wireguard-go binary");
-            None
-        }
-    };
+    let baseline = wireguard_go.as_ref().map(|wireguard_go| wireguard_go.failovers(BASELINE_CUTS)).transpose()?;
+    let baseline = baseline.map(|times| Spread::of(&times));
+    if let Some(baseline) = &baseline {
+        baseline.print("wireguard-go, until the other peer serves");
+    }
     Ok(json!({
         "ours": failover.p95,
         "baseline": baseline.as_ref().map(|baseline| baseline.p95),
