@@ -1,6 +1,7 @@
 //! The gateway role: a namespace that takes workers' traffic from one tunnel and sends it from the gateways' addresses.
 
 mod echo;
+mod journal;
 mod nat;
 mod plan;
 mod wire;
@@ -21,7 +22,12 @@ use tokio::{
     task::{JoinSet, block_in_place},
 };
 
-use self::{echo::Sightings, nat::Nat, plan::Plan};
+use self::{
+    echo::Sightings,
+    journal::Journal,
+    nat::Nat,
+    plan::{Addresses, Change, Plan},
+};
 use crate::{
     cluster::{
         Source, follow,
@@ -36,7 +42,7 @@ use crate::{
 const OUTWARD: u32 = 1;
 
 /// The file exists while the node has the role.
-const PLAN: &str = "gateway.json";
+const PLAN: &str = "gateway.jsonl";
 
 /// How soon something that was deleted from the kernel is back.
 const REPAIR: Duration = Duration::from_secs(1);
@@ -76,19 +82,19 @@ struct Role {
     keys: Keys,
     epoch: u32,
     plan: Plan,
+    journal: Journal,
     /// Whether flows of an earlier plan may remain.
     stale_flows: bool,
     /// Since when the node has been draining for a new key.
     rotating: Option<Instant>,
-    workers: Source<String, Worker>,
+    workers: Source<String, Arc<Worker>>,
     sightings: watch::Sender<Sightings>,
     crowded: watch::Sender<BTreeSet<IpAddr>>,
 }
 
 impl Role {
     fn open(node: &Arc<Node>, netns: &Arc<Netns>) -> Result<Self> {
-        let plan = node.store.load(PLAN)?.unwrap_or_default();
-        node.store.save(PLAN, &plan)?;
+        let (journal, plan) = Journal::open(node.store.path(PLAN))?;
         let epoch = node.store.load("epoch.json")?.unwrap_or_else(|| rand::random::<u32>() >> 1);
         node.store.save("epoch.json", &epoch)?;
         Ok(Self {
@@ -97,9 +103,13 @@ impl Role {
             keys: Keys::open(&node.store, "gateway-key.json")?,
             epoch,
             plan,
+            journal,
             stale_flows: true,
             rotating: None,
-            workers: follow(Api::all(node.cluster.client.clone()), Config::default(), Worker::read),
+            workers: follow(Api::all(node.cluster.client.clone()), Config::default(), |node| {
+                let (name, worker) = Worker::read(node);
+                (name, worker.map(Arc::new))
+            }),
             sightings: watch::Sender::new(Sightings::load(node)?),
             crowded: watch::Sender::default(),
         })
@@ -115,15 +125,32 @@ impl Role {
         helpers.spawn(share::guard(node.clone(), netns.clone(), "nat", self.crowded.clone()));
         while node.cluster.own().is_none_or(|own| own.is_gateway) {
             node.report.outcome("gateway", block_in_place(|| self.converge()));
-            tokio::select! {
-                () = tokio::time::sleep(REPAIR) => {}
-                _ = own.changed() => {}
-                _ = self.workers.changed() => {}
-                _ = sightings.changed() => {}
-                _ = crowded.changed() => {}
+            let due = tokio::time::Instant::now() + REPAIR;
+            // Workers change often, and each change is applied by itself. A whole pass repairs one that fails.
+            loop {
+                tokio::select! {
+                    () = tokio::time::sleep_until(due) => break,
+                    _ = own.changed() => break,
+                    _ = sightings.changed() => break,
+                    _ = crowded.changed() => break,
+                    _ = self.workers.changed() => {}
+                }
+                if !block_in_place(|| self.replan(self.plan.addresses.clone())).unwrap_or(false) {
+                    break;
+                }
             }
         }
         Ok(())
+    }
+
+    /// Takes `addresses` and the present workers into the plan. Tells whether the kernel needs nothing more.
+    fn replan(&mut self, addresses: Arc<Addresses>) -> Result<bool> {
+        let change = self.workers.borrow().as_ref().and_then(|workers| self.plan.advance(addresses, workers));
+        // A full disk must not keep a withdrawn grant alive.
+        let stored = self.journal.record(change.as_ref(), &self.plan);
+        self.stale_flows |= change.as_ref().is_some_and(Change::revokes);
+        let applied = change.map_or(Ok(true), |change| self.nat.amend(&change))?;
+        stored.map(|()| applied && !self.stale_flows)
     }
 
     fn converge(&mut self) -> Result<()> {
@@ -131,15 +158,8 @@ impl Role {
         let usable = |address: &EgressAddress| {
             sightings.of(address) == address.public_ip || own.as_ref().is_some_and(|own| own.spec.echo_url.is_none())
         };
-        let planned = own
-            .as_ref()
-            .zip(self.workers.borrow().as_ref())
-            .map(|(own, workers)| Plan::new(&own.spec.addresses, usable, workers));
-        if let Some(plan) = planned.as_ref().filter(|plan| **plan != self.plan) {
-            self.node.store.save(PLAN, plan)?;
-            self.stale_flows |= plan.outdates(&self.plan);
-            self.plan = plan.clone();
-        }
+        let known = own.as_ref().filter(|_| self.workers.borrow().is_some());
+        let replanned = known.map(|own| self.replan(Addresses::new(&own.spec.addresses, usable).into()));
         let published = own.as_ref().and_then(|own| own.status.gateway.as_ref());
         if self.keys.confirm(published.map(|status| &status.public_key))? {
             self.nat.close();
@@ -151,8 +171,9 @@ impl Role {
             self.nat.sweep(&self.plan)?;
             self.stale_flows = false;
         }
+        replanned.transpose()?;
         // What the previous daemon reported stands until this one has applied the cluster's present state.
-        own.as_ref().filter(|_| planned.is_some()).map_or(Ok(()), |own| self.announce(own, &sightings, usable))
+        known.map_or(Ok(()), |own| self.announce(own, &sightings, usable))
     }
 
     fn announce(&mut self, own: &Own, sightings: &Sightings, usable: impl Fn(&EgressAddress) -> bool) -> Result<()> {

@@ -4,16 +4,17 @@ use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     net::IpAddr,
     sync::Arc,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
 use mooring_netns::Netns;
-use mooring_wireguard::{Device, PrivateKey};
+use mooring_wireguard::{Device, Peer, PrivateKey, PublicKey};
 use nftables::types::NfFamily;
 
 use super::{
     OUTWARD,
-    plan::Plan,
+    plan::{Change, Plan, Surroundings},
     wire::{Uplink, WIRE, Wire},
 };
 use crate::{
@@ -33,18 +34,29 @@ const TUNNEL: &str = "tunnel";
 const OUTWARD_TABLE: u32 = 1;
 const AFTER_MAIN: u32 = 40_000;
 
+/// How soon a peer that was deleted from the device is back. Reading thousands of them is too dear for every pass.
+const PEER_AUDIT: Duration = Duration::from_secs(5);
+
 /// The NAT namespace.
 pub struct Nat {
     netns: Arc<Netns>,
     table: Table,
     wire: Wire,
     device: Option<Device>,
+    /// Present while the table and the peers are known to follow the plan.
+    settled: Option<Settled>,
+}
+
+struct Settled {
+    surroundings: Surroundings,
+    key: PublicKey,
+    audited: Instant,
 }
 
 impl Nat {
     /// What `netns` holds is unknown at first.
     pub fn new(netns: Arc<Netns>) -> Self {
-        Self { netns, table: Table::new(NfFamily::IP), wire: Wire::new(), device: None }
+        Self { netns, table: Table::new(NfFamily::IP), wire: Wire::new(), device: None, settled: None }
     }
 
     /// Stops using the device, so that the next [`Self::sync`] opens it with its key.
@@ -52,13 +64,29 @@ impl Nat {
         self.device = None;
     }
 
-    /// Makes the kernel follow `plan`.
+    /// Applies a change alone, and tells whether that was possible. If not, the next [`Self::sync`] applies the whole plan.
+    pub fn amend(&mut self, Change { before, after }: &Change) -> Result<bool> {
+        let (Some(settled), Some(device)) = (self.settled.take(), &self.device) else { return Ok(false) };
+        let Settled { surroundings, key, .. } = &settled;
+        if self.table.amend(&self.netns, &before.ruleset(surroundings), &after.ruleset(surroundings))? {
+            change_peers(device, before.peers(*key), after.peers(*key))?;
+            self.settled = Some(settled);
+        }
+        Ok(self.settled.is_some())
+    }
+
+    /// Makes the kernel follow `plan`. Each change to it must have been offered to [`Self::amend`].
     pub fn sync(&mut self, node: &Node, key: &PrivateKey, plan: &Plan, crowded: &BTreeSet<IpAddr>) -> Result<()> {
         let (mut host, mut inside) = (Net::open(&node.netns)?, Net::open(&self.netns)?);
         let link = node.uplink(&mut host)?;
         let mtu = node.tunnel_mtu(&link);
         let own = host.addresses()?.into_iter().map(|(_, address)| address);
-        self.table.sync(&self.netns, plan.ruleset(own, crowded, mtu))?;
+        let surroundings = Surroundings { node: own.collect(), crowded: crowded.clone(), mtu };
+        let settled = self.settled.take().filter(|settled| settled.surroundings == surroundings);
+        let bare = Plan::default().ruleset(&surroundings);
+        if settled.is_none() || !self.table.amend(&self.netns, &bare, &bare)? {
+            self.table.sync(&self.netns, plan.ruleset(&surroundings))?;
+        }
         node.sysctl.translate(&self.netns)?;
         inside.loopback()?;
 
@@ -71,9 +99,11 @@ impl Nat {
             anyhow::bail!("the uplink, {}, has no default route", link.name);
         };
         let mut uplink = Uplink { netns: &node.netns, net: host, link, next_hop };
-        let wire = self.wire.sync(&mut uplink, &self.netns, &mut inside, &plan.addresses)?;
+        let wire = self.wire.sync(&mut uplink, &self.netns, &mut inside, &plan.addresses.all)?;
 
         self.device.take_if(|device| !device.is_intact());
+        let audited = settled.map(|settled| settled.audited);
+        let audited = audited.filter(|audited| self.device.is_some() && audited.elapsed() < PEER_AUDIT);
         let listening = || format!("cannot listen on UDP port {}", node.port);
         let device = match &mut self.device {
             Some(device) => device,
@@ -96,18 +126,18 @@ impl Nat {
         inside.sync_rules(&selectors.map(|selector| Rule { priority: AFTER_MAIN, selector, table: OUTWARD_TABLE }))?;
 
         // Peers come last: a worker that gets in must find everything ready.
-        let mut present: BTreeMap<_, _> =
-            device.peers()?.into_iter().map(|peer| (peer.public_key, peer.allowed)).collect();
-        let changed = plan
-            .peers(key.public_key())
-            .filter(|peer| present.remove(&peer.public_key).as_ref() != Some(&peer.allowed));
-        device.set_peers(&changed.collect::<Vec<_>>())?;
-        Ok(device.remove_peers(&present.into_keys().collect::<Vec<_>>())?)
+        let key = key.public_key();
+        if audited.is_none() {
+            change_peers(device, device.peers()?, plan.peers(key))?;
+        }
+        self.settled = Some(Settled { surroundings, key, audited: audited.unwrap_or_else(Instant::now) });
+        Ok(())
     }
 
     /// Forgets the flows that `plan` does not allow.
     pub fn sweep(&self, plan: &Plan) -> Result<()> {
-        Ok(Conntrack::open(&self.netns)?.remove(ANY_MARK, |flow| !plan.keeps(flow)).map(drop)?)
+        let keeps = plan.keeps();
+        Ok(Conntrack::open(&self.netns)?.remove(ANY_MARK, |flow| !keeps(flow)).map(drop)?)
     }
 
     /// How many of workers' flows are open, by secondary address.
@@ -131,4 +161,11 @@ impl Nat {
         self.sweep(&Plan::default())?;
         self.table.remove(&self.netns)
     }
+}
+
+fn change_peers(device: &Device, present: Vec<Peer>, mut wanted: Vec<Peer>) -> Result<()> {
+    let mut present: BTreeMap<_, _> = present.into_iter().map(|peer| (peer.public_key, peer.allowed)).collect();
+    wanted.retain(|peer| present.remove(&peer.public_key).as_ref() != Some(&peer.allowed));
+    device.set_peers(&wanted)?;
+    Ok(device.remove_peers(&present.into_keys().collect::<Vec<_>>())?)
 }

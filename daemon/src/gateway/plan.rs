@@ -1,12 +1,14 @@
 //! What a gateway node should accept and translate.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     net::{IpAddr, Ipv4Addr},
+    sync::Arc,
 };
 
 use ipnet::IpNet;
-use mooring_crds::node::EgressAddress;
+use itertools::{EitherOrBoth, Itertools};
+use mooring_crds::{GatewayRef, node::EgressAddress};
 use mooring_wireguard::{Peer, PublicKey};
 use serde::{Deserialize, Serialize};
 
@@ -21,119 +23,150 @@ use crate::{
     node::mss,
 };
 
-/// It is stored, so that a daemon can start with no API server.
+/// The cluster's workers, by name.
+pub type Workers = BTreeMap<String, Arc<Worker>>;
+
+/// The node's secondary addresses.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Addresses {
+    /// Also those that the echo check has not confirmed.
+    pub all: BTreeSet<Ipv4Addr>,
+    /// Those that carry their gateway's traffic.
+    usable: BTreeMap<GatewayRef, Ipv4Addr>,
+}
+
+impl Addresses {
+    pub fn new(addresses: &[EgressAddress], usable: impl Fn(&EgressAddress) -> bool) -> Self {
+        let usable = addresses.iter().filter(|address| usable(address));
+        Self {
+            all: addresses.iter().map(|address| address.private_ip).collect(),
+            usable: usable.map(|address| (address.gateway.clone(), address.private_ip)).collect(),
+        }
+    }
+}
+
+/// Who may send from which address.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
-    /// The secondary addresses, also those that the echo check has not confirmed.
-    pub addresses: BTreeSet<Ipv4Addr>,
-    /// From grant to secondary address.
-    translation: BTreeMap<Ipv4Addr, Ipv4Addr>,
-    /// The grants of each worker's public key.
-    peers: BTreeMap<String, Vec<Ipv4Addr>>,
+    pub addresses: Arc<Addresses>,
+    pub workers: Workers,
+}
+
+/// A plan before and after a change, each cut down to the workers that the change concerns.
+#[derive(Debug)]
+pub struct Change {
+    pub before: Plan,
+    pub after: Plan,
+}
+
+/// What the rules depend on besides the plan.
+#[derive(Debug, Default, PartialEq)]
+pub struct Surroundings {
+    /// The node's own addresses.
+    pub node: Vec<Ipv4Addr>,
+    /// Secondary addresses that may begin no more flows for now.
+    pub crowded: BTreeSet<IpAddr>,
+    pub mtu: u32,
 }
 
 impl Plan {
-    /// Plans for the `workers` of the cluster. Only addresses that are `usable` carry their traffic.
-    pub fn new(
-        addresses: &[EgressAddress],
-        usable: impl Fn(&EgressAddress) -> bool,
-        workers: &BTreeMap<String, Worker>,
-    ) -> Self {
-        let mut plan =
-            Self { addresses: addresses.iter().map(|address| address.private_ip).collect(), ..Self::default() };
-        let served: BTreeMap<_, _> = addresses
-            .iter()
-            .filter(|address| usable(address))
-            .map(|address| (&address.gateway, address.private_ip))
+    /// Moves on to `addresses` and `workers`. Returns what that has changed, if anything.
+    pub fn advance(&mut self, addresses: Arc<Addresses>, workers: &Workers) -> Option<Change> {
+        let (old, moved) = (&self.addresses.usable, self.addresses != addresses);
+        let has_moved =
+            |worker: &Worker| worker.grants.keys().any(|gateway| old.get(gateway) != addresses.usable.get(gateway));
+        let pairs = self.workers.iter().merge_join_by(workers, |(known, _), (name, _)| known.cmp(name));
+        let changed = pairs.filter(|pair| match pair {
+            EitherOrBoth::Both((_, known), (_, worker)) => !Arc::ptr_eq(known, worker) || moved && has_moved(worker),
+            _ => true,
+        });
+        // Workers that report one key are one peer, so they change together.
+        let keys: BTreeSet<_> = changed
+            .flat_map(|pair| <[_; 2]>::from(pair.left_and_right()))
+            .flatten()
+            .map(|(_, worker)| &worker.public_key)
             .collect();
-        for worker in workers.values() {
-            for (grant, address) in
-                worker.grants.iter().filter_map(|(gateway, grant)| Some((grant, served.get(gateway)?)))
-            {
-                plan.translation.insert(*grant, *address);
-                // A node that copies another's public key gains nothing without the private one, and takes nothing away.
-                plan.peers.entry(worker.public_key.clone()).or_default().push(*grant);
-            }
+        if keys.is_empty() && !moved {
+            return None;
         }
-        plan.peers.values_mut().for_each(|grants| grants.sort_unstable());
-        plan
+        let concerned = |addresses: &Arc<Addresses>, workers: &Workers| {
+            let workers = workers.iter().filter(|(_, worker)| keys.contains(&worker.public_key));
+            let workers = workers.map(|(name, worker)| (name.clone(), worker.clone())).collect();
+            Self { addresses: addresses.clone(), workers }
+        };
+        let change =
+            Change { before: concerned(&self.addresses, &self.workers), after: concerned(&addresses, workers) };
+        change.before.workers.keys().for_each(|name| drop(self.workers.remove(name)));
+        self.workers.extend(change.after.workers.clone());
+        self.addresses = addresses;
+        Some(change)
+    }
+
+    /// Each of a worker's grants that this node serves, with its secondary address.
+    fn served<'a>(&'a self, worker: &'a Worker) -> impl Iterator<Item = (Ipv4Addr, Ipv4Addr)> + 'a {
+        worker.grants.iter().filter_map(|(gateway, grant)| Some((*grant, *self.addresses.usable.get(gateway)?)))
+    }
+
+    fn translation(&self) -> impl Iterator<Item = (Ipv4Addr, Ipv4Addr)> {
+        self.workers.values().flat_map(|worker| self.served(worker))
     }
 
     /// The device's peers. A worker that reports an unreadable key, or the device's `own`, locks out only itself.
-    pub fn peers(&self, own: PublicKey) -> impl Iterator<Item = Peer> {
-        self.peers.iter().filter_map(move |(key, grants)| {
-            let public_key = key.parse().ok().filter(|key| *key != own)?;
-            Some(Peer { public_key, endpoint: None, allowed: grants.iter().map(|grant| (*grant).into()).collect() })
-        })
+    pub fn peers(&self, own: PublicKey) -> Vec<Peer> {
+        // A node that copies another's public key gains nothing without the private one, and takes nothing away.
+        let mut grants = BTreeMap::<PublicKey, BTreeSet<_>>::new();
+        for worker in self.workers.values() {
+            if let Some(key) = worker.public_key.parse().ok().filter(|key| *key != own) {
+                grants.entry(key).or_default().extend(self.served(worker).map(|(grant, _)| grant));
+            }
+        }
+        let peers = grants.into_iter().filter(|(_, grants)| !grants.is_empty()).map(|(public_key, grants)| Peer {
+            public_key,
+            endpoint: None,
+            allowed: grants.into_iter().map(Into::into).collect(),
+        });
+        peers.collect()
     }
 
-    /// Whether a flow may stay.
-    pub fn keeps(&self, flow: &Flow) -> bool {
-        let IpAddr::V4(source) = flow.original.source.ip() else { return false };
-        self.addresses.contains(&source)
-            || self.translation.get(&source).is_some_and(|address| *address == flow.translated)
+    /// Tells whether a flow may stay.
+    pub fn keeps(&self) -> impl Fn(&Flow) -> bool {
+        let translation: HashMap<_, _> = self.translation().collect();
+        move |flow| {
+            let IpAddr::V4(source) = flow.original.source.ip() else { return false };
+            self.addresses.all.contains(&source)
+                || translation.get(&source).is_some_and(|address| *address == flow.translated)
+        }
     }
 
-    /// Whether `earlier` kept flows that this plan does not.
-    pub fn outdates(&self, earlier: &Self) -> bool {
-        earlier.translation.iter().any(|(grant, address)| self.translation.get(grant) != Some(address))
-    }
-
-    /// The NAT namespace's table. `node` are the node's own addresses, and `crowded` may begin no more flows for now.
-    pub fn ruleset(&self, node: impl Iterator<Item = Ipv4Addr>, crowded: &BTreeSet<IpAddr>, mtu: u32) -> Ruleset {
+    /// The NAT namespace's table.
+    pub fn ruleset(&self, Surroundings { node, crowded, mtu }: &Surroundings) -> Ruleset {
         let local = local_ranges();
         let forbidden = merge(only_v4(&local).chain([INTERNAL]).map(|net| Span::from(IpNet::V4(net))));
         let mut rules = Ruleset::new(include_str!("rules.nft"))
             .define("probe", PROBE)
             .define("outward", OUTWARD)
-            .define("mss", mss(mtu))
+            .define("mss", mss(*mtu))
             .fill("forbidden", forbidden);
-        for (grant, address) in &self.translation {
-            rules.map("translation", &[Atom::Address(*grant)], Atom::Address(*address));
-            rules.insert("pairs", &[*grant, *address].map(Atom::Address));
-            if crowded.contains(&(*address).into()) {
-                rules.insert("crowded", &[Atom::Address(*grant)]);
+        for (grant, address) in self.translation() {
+            rules.map("translation", &[Atom::Address(grant)], Atom::Address(address));
+            rules.insert("pairs", &[grant, address].map(Atom::Address));
+            if crowded.contains(&address.into()) {
+                rules.insert("crowded", &[Atom::Address(grant)]);
             }
         }
-        self.addresses.iter().for_each(|address| rules.insert("pairs", &[Atom::Address(*address); 2]));
-        node.for_each(|address| rules.insert("node", &[Atom::Address(address)]));
+        self.addresses.all.iter().for_each(|address| rules.insert("pairs", &[Atom::Address(*address); 2]));
+        node.iter().for_each(|address| rules.insert("node", &[Atom::Address(*address)]));
         rules
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use mooring_crds::GatewayRef;
-    use mooring_wireguard::PrivateKey;
-
-    use super::*;
-
-    #[test]
-    fn a_worker_gets_only_its_own_grants_for_usable_addresses() {
-        let ip = |last| Ipv4Addr::new(240, 0, 1, last);
-        let gateway = |name| GatewayRef::new("shop", name);
-        let address = |name, last| EgressAddress {
-            gateway: gateway(name),
-            private_ip: ip(last),
-            public_ip: None,
-            draining: false,
-        };
-        let [own, good] = [(); 2].map(|()| PrivateKey::generate().public_key());
-        let worker = |key: String, grants: &[(&'static str, u8)]| {
-            let grants = grants.iter().map(|(name, last)| (gateway(*name), ip(*last))).collect();
-            (key.clone(), Worker { public_key: key, grants })
-        };
-        let workers = BTreeMap::from([
-            worker(good.to_string(), &[("served", 1), ("refused", 2), ("elsewhere", 3)]),
-            worker(own.to_string(), &[("served", 4)]),
-            worker("nonsense".into(), &[("served", 5)]),
-        ]);
-        let addresses = [address("served", 100), address("refused", 101)];
-        let plan = Plan::new(&addresses, |address| address.gateway.name == "served", &workers);
-        let expected = Peer { public_key: good, endpoint: None, allowed: vec![ip(1).into()] };
-        assert_eq!(plan.peers(own).collect::<Vec<_>>(), [expected]);
-
-        let wider = Plan::new(&addresses, |_| true, &workers);
-        assert!(plan.outdates(&wider) && !wider.outdates(&plan));
+impl Change {
+    /// Whether flows were allowed before that are not now.
+    pub fn revokes(&self) -> bool {
+        let kept: BTreeSet<_> = self.after.translation().collect();
+        self.before.translation().any(|pair| !kept.contains(&pair))
     }
 }
+
+#[cfg(test)]
+pub mod tests;

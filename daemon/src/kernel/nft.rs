@@ -141,6 +141,23 @@ impl Table {
         Ok(())
     }
 
+    /// Applies the difference between two rulesets that have the table's rules but only some of its entries. Returns
+    /// false, and changes nothing, if the table needs [`Self::sync`].
+    pub fn amend(&mut self, netns: &Netns, before: &Ruleset, after: &Ruleset) -> Result<bool> {
+        let present = (after.fingerprint(), generation(netns)?);
+        let Some(mut known) = self.applied.take_if(|known| (known.fingerprint, known.generation) == present) else {
+            return Ok(false);
+        };
+        if before.entries != after.entries {
+            self.update(netns, &before.entries, &after.entries)?;
+            known.generation = known.generation.wrapping_add(1);
+            before.entries.keys().for_each(|key| _ = known.entries.remove(key));
+            known.entries.extend(after.entries.clone());
+        }
+        self.applied = Some(known);
+        Ok(true)
+    }
+
     /// Adds `rules` to whatever the table holds, until the next [`Self::sync`].
     pub fn extend(&mut self, netns: &Netns, rules: &str) -> Result<()> {
         self.applied = None;
