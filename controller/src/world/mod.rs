@@ -127,7 +127,12 @@ impl World {
         let was_gateway = state.gateway_nodes.remove(name);
         state.gateway_nodes.extend(new.filter(|new| new.gateway).map(|_| name.clone()));
 
-        if old.map(|old| (&old.pod_ranges, &old.addresses)) != new.map(|new| (&new.pod_ranges, &new.addresses)) {
+        // A node that joins within the known ranges changes none, and working them out means looking at every node.
+        let joins_within = old.is_none_or(|old| old.pod_ranges.is_empty() && old.addresses.is_empty())
+            && new.zip(state.ranges.as_ref()).is_some_and(|(new, ranges)| ranges.cover(new));
+        if !joins_within
+            && old.map(|old| (&old.pod_ranges, &old.addresses)) != new.map(|new| (&new.pod_ranges, &new.addresses))
+        {
             state.ranges = None;
             self.stale_gateways.extend(state.gateways.keys().cloned());
         }

@@ -4,7 +4,7 @@ use std::{net::IpAddr, sync::Arc};
 
 use ipnet::IpNet;
 
-use super::State;
+use super::{Node, State};
 use crate::{
     problem::{Problem, Reason},
     settings::Settings,
@@ -23,11 +23,20 @@ pub struct Discovered {
 
 pub(super) struct Ranges {
     found: Vec<IpNet>,
+    /// The network's subnets, whether or not they hold nodes.
+    subnets: Vec<IpNet>,
     /// Why `found` may not be all of them.
     pub doubt: Option<Problem>,
 }
 
 impl Ranges {
+    /// Whether they would be the same with `node` in the cluster.
+    pub fn cover(&self, node: &Node) -> bool {
+        let subnet_of = |address: &IpAddr| subnet_of(&self.subnets, address).unwrap_or((*address).into());
+        let mut needed = node.pod_ranges.iter().copied().chain(node.addresses.iter().map(subnet_of));
+        self.doubt.is_none() && needed.all(|needed| self.found.iter().any(|range| range.contains(&needed)))
+    }
+
     /// The ranges for a status that has `known`. In doubt none is taken away, and a first list is not given.
     pub fn for_status(&self, known: &[String]) -> Vec<String> {
         let ranges = match self.doubt {
@@ -49,9 +58,9 @@ impl State {
 
     fn find_ranges(&self, settings: &Settings) -> Ranges {
         let Discovered { services, pods: mut found, witness } = self.discovered.clone().unwrap_or_default();
-        let subnets: Vec<_> = self.reports.values().filter_map(|report| report.subnets.as_ref()).flatten().collect();
-        let subnet_of =
-            |address: &IpAddr| subnets.iter().find(|subnet| subnet.contains(address)).map(|subnet| **subnet);
+        let subnets: Vec<_> =
+            self.reports.values().filter_map(|report| report.subnets.as_ref()).flatten().copied().collect();
+        let subnet_of = |address: &IpAddr| subnet_of(&subnets, address);
 
         found.extend(self.nodes.values().flat_map(|node| &node.pod_ranges));
         // Under Azure CNI without overlay, pods have addresses from a subnet.
@@ -74,6 +83,10 @@ impl State {
                 ))
             })
         };
-        Ranges { found: IpNet::aggregate(&found), doubt }
+        Ranges { found: IpNet::aggregate(&found), subnets, doubt }
     }
+}
+
+fn subnet_of(subnets: &[IpNet], address: &IpAddr) -> Option<IpNet> {
+    subnets.iter().find(|subnet| subnet.contains(address)).copied()
 }
