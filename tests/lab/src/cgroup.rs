@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use nix::{
     mount::{MntFlags, umount2},
     sched::{CloneFlags, unshare},
+    unistd::sync,
 };
 use serde::{Deserialize, Serialize};
 
@@ -92,8 +93,17 @@ impl Cgroups {
 
     /// Removes one node's groups. It returns once the node's last process has gone.
     pub fn remove_node(&self, node: &str) -> Result<()> {
+        // A container's last process ends only when the disk below its overlay is written out, however long that takes.
+        sync();
         wait_for("the node's processes to end", 60, || {
-            self.groups.iter().try_for_each(|(_, dir)| remove_groups(&dir.join(node)))
+            let mut groups = vec![];
+            self.groups.iter().try_for_each(|(_, dir)| list_groups(&dir.join(node), &mut groups))?;
+            // runc freezes a group to signal it, and may have been killed before the thaw. Under v1, frozen tasks cannot die.
+            let freezers = groups.iter().map(|dir| dir.join("freezer.state"));
+            freezers.filter(|file| file.exists()).try_for_each(|file| set(&file, "THAWED"))?;
+            groups
+                .iter()
+                .try_for_each(|dir| fs::remove_dir(dir).with_context(|| format!("cannot remove {}", dir.display())))
         })
     }
 
@@ -143,15 +153,17 @@ fn set(file: &Path, value: &str) -> Result<()> {
     fs::write(file, value).with_context(|| format!("cannot write {value:?} to {}", file.display()))
 }
 
-fn remove_groups(dir: &Path) -> Result<()> {
+/// Adds the groups below `dir`, and then `dir` itself.
+fn list_groups(dir: &Path, groups: &mut Vec<PathBuf>) -> Result<()> {
     if !dir.exists() {
         return Ok(());
     }
     for entry in fs::read_dir(dir)? {
         let entry = entry?;
         if entry.file_type()?.is_dir() {
-            remove_groups(&entry.path())?;
+            list_groups(&entry.path(), groups)?;
         }
     }
-    fs::remove_dir(dir).with_context(|| format!("cannot remove {}", dir.display()))
+    groups.push(dir.into());
+    Ok(())
 }
