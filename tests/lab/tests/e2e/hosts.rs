@@ -87,9 +87,10 @@ fn a_gateway_node_works_in_another_subnet_with_an_odd_uplink_and_keeps_what_is_n
         t.lab.wait_for_nodes()?;
         let (node, address) = (t.lab.host("edge-0")?, t.lab.node("edge-0")?.address);
         assert_eq!(address.octets()[1], 225);
-        // The twin stands for accelerated networking's second link, which has the same MAC address.
-        node.sh(r#"ip link set eth0 down; ip link set eth0 name enP1s1 up; ip route add default via 10.225.0.1
-            ip link add eth0 up address "$(cat /sys/class/net/enP1s1/address)" type bridge
+        // As with accelerated networking, frames arrive on an enslaved twin of the uplink, with the same MAC address.
+        node.sh(r#"set -- $(ip -4 -br address show eth0); ip -4 address flush dev eth0
+            ip link add enP1s1 up address "$(cat /sys/class/net/eth0/address)" type bridge; ip link set eth0 master enP1s1
+            ip address add "$3" dev enP1s1; ip route add default via 10.225.0.1
             nft add rule inet host outbound oifname enP1s1 masquerade
             ip address add 10.225.0.200/24 dev enP1s1 label enP1s1:theirs
             ip route add 192.168.7.0/24 via 10.225.0.1 table 77; ip rule add to 192.168.7.0/24 table 77"#)?;
@@ -114,6 +115,30 @@ fn a_gateway_node_works_in_another_subnet_with_an_odd_uplink_and_keeps_what_is_n
         t.remove(&t.gateway_path("partner"))?;
         assert_eq!(foreign()?, before);
         Ok(())
+    });
+}
+
+#[test]
+fn a_vm_that_comes_back_with_another_address_serves_again() {
+    apart(Options { gateways: 0, ..small() }, |t| {
+        t.simulate(Command::AddPool(Pool::virtual_machines("vms", 1)))?;
+        t.lab.wait_for_nodes()?;
+        let gateway = t.gateway("partner", json!({ "gatewayNodepoolName": "vms" }))?;
+        let pod = t.pod(PodSpec::new("annotated").gateway("partner"))?;
+        let (public, chatter) = (pod.seen_by(INTERNET)?, Chatter::start(t, &pod)?);
+
+        let (id, address) =
+            (lab::id(lab::NODE_GROUP, "Microsoft.Network/networkInterfaces/aks-vms-nic0"), "10.224.9.9");
+        let mut nic = t.lab.azure("GET", &id, json!(null))?;
+        let primary = &mut nic["properties"]["ipConfigurations"][0]["properties"];
+        (primary["privateIPAllocationMethod"], primary["privateIPAddress"]) = (json!("Static"), json!(address));
+        t.lab.azure("PUT", &id, nic)?;
+        wait_for("the node to have its new address", 60, || {
+            (t.lab.node("vms-0")?.address.to_string() == address).then_some(()).context("it has not")
+        })?;
+        t.lab.wait_for_nodes()?;
+        becomes(&pod, INTERNET, |seen| seen == public)?;
+        chatter.came_only_from(t, &[&gateway])
     });
 }
 
@@ -175,6 +200,13 @@ fn bulk_and_large_datagrams_pass_under_any_underlay_mtu_and_past_a_narrow_hop() 
         transfers(&pod).and(big_datagram(&pod)).context("a narrow hop")?;
         let route = pod.sh(&format!("ip route get {INTERNET}"))?;
         assert!(route.contains("mtu 1300"), "the pod never met the narrow hop: {route}");
+
+        // Where that hop's ICMP is filtered, the MTU setting stands in for it.
+        t.lab.install(&["--set=daemon.mtu=1300".into()])?;
+        wait_for("the pod to follow the setting", 30, || pod.sh("ip link show egress0 | grep 'mtu 1300'"))?;
+        pod.sh("ip route flush cache")?;
+        deafen(t, &pod, true)?;
+        wait_for("transfers past a deaf narrow hop", 30, || transfers(&pod))?;
         nothing_untranslated(t, &pod)
     });
 }
