@@ -1,32 +1,41 @@
 //! A synchronous Kubernetes client that speaks JSON. Tests poll with it: a call costs a fiftieth of a `kubectl`.
 
-use std::{fs, path::Path, sync::Arc, thread, time::Duration};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+    thread,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, bail};
 use mooring_netns::Netns;
-use reqwest::{Certificate, Client, Identity, Method, StatusCode};
+use reqwest::{Certificate, Client, ClientBuilder, Identity, Method, StatusCode};
 use serde_json::Value;
+use tokio::runtime::{Builder, Runtime};
 
 /// The cluster's administrator. Paths are the API's own, such as `/api/v1/nodes`.
 #[derive(Clone, Debug)]
 pub struct Api {
     client: Client,
     server: String,
+    pki: PathBuf,
     netns: Arc<Netns>,
+    /// If absent, each call has its own.
+    runtime: Option<Arc<Runtime>>,
 }
 
 impl Api {
     /// A client for `server`, as reached from `netns`, with the credentials in `pki`.
     pub(crate) fn new(server: &str, pki: &Path, netns: Netns) -> Result<Self> {
-        let client = Client::builder()
-            .no_proxy()
-            .tls_certs_only([Certificate::from_pem(&fs::read(pki.join("ca.crt"))?)?])
-            .identity(Identity::from_pem(&fs::read(pki.join("admin.pem"))?)?)
-            // A connection would not outlive its call's runtime.
-            .pool_max_idle_per_host(0)
-            .timeout(Duration::from_secs(60))
-            .build()?;
-        Ok(Self { client, server: server.into(), netns: Arc::new(netns) })
+        // A connection would not outlive its call's runtime.
+        let client = client(pki).map(|client| client.pool_max_idle_per_host(0))?.build()?;
+        Ok(Self { client, server: server.into(), pki: pki.into(), netns: Arc::new(netns), runtime: None })
+    }
+
+    /// A client for one thread's many calls, which keeps its connection.
+    pub(crate) fn persistent(&self) -> Result<Self> {
+        Ok(Self { client: client(&self.pki)?.build()?, runtime: Some(runtime()?), ..self.clone() })
     }
 
     /// Reads an object or a list.
@@ -89,7 +98,7 @@ impl Api {
         let request = self.client.request(method.clone(), format!("{}{path}", self.server));
         let request = request.header("content-type", media).body(body.map(Value::to_string).unwrap_or_default());
         let exchange = || -> Result<_> {
-            tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+            self.runtime.clone().map_or_else(runtime, Ok)?.block_on(async {
                 let response = request.send().await?;
                 Ok((response.status(), response.text().await?))
             })
@@ -105,4 +114,16 @@ impl Api {
             }
         }
     }
+}
+
+fn client(pki: &Path) -> Result<ClientBuilder> {
+    Ok(Client::builder()
+        .no_proxy()
+        .tls_certs_only([Certificate::from_pem(&fs::read(pki.join("ca.crt"))?)?])
+        .identity(Identity::from_pem(&fs::read(pki.join("admin.pem"))?)?)
+        .timeout(Duration::from_secs(60)))
+}
+
+fn runtime() -> Result<Arc<Runtime>> {
+    Ok(Builder::new_current_thread().enable_all().build()?.into())
 }

@@ -146,7 +146,17 @@ impl Servers {
 
     /// Kills all but etcd.
     pub fn stop(&mut self) -> Result<()> {
-        for mut process in self.running.drain(..) {
+        self.kill_from(0)
+    }
+
+    /// Kills all but etcd and the API server, for good.
+    pub fn end_controllers(&mut self) -> Result<()> {
+        self.programs.truncate(1);
+        self.kill_from(self.running.len().min(1))
+    }
+
+    fn kill_from(&mut self, first: usize) -> Result<()> {
+        for mut process in self.running.drain(first..) {
             process.kill()?;
             process.wait()?;
         }

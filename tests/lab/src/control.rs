@@ -23,6 +23,7 @@ pub(crate) enum Request {
     Cable { node: String, plugged: bool },
     Power { node: String, on: bool },
     ApiServer { running: bool },
+    Freeze,
     Witness { since: Timestamp },
     Dropped { since: Timestamp },
     Azure { method: String, path: String, body: Value },
@@ -160,6 +161,12 @@ impl Lab {
     pub fn scale_gateways(&self, capacity: u32) -> Result<()> {
         let command = json!({ "scale": { "id": mooring_azure_sim::lab::SCALE_SET_ID, "capacity": capacity } });
         self.azure("POST", "/simulator/control", command).map(drop)
+    }
+
+    /// Ends Kubernetes' controllers and its scheduler, and gives new machines no power. Objects then stay as they are
+    /// written, however many nodes they describe.
+    pub(crate) fn freeze(&self) -> Result<()> {
+        self.ask(Request::Freeze)
     }
 
     pub(crate) fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<T> {

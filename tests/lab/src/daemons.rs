@@ -2,11 +2,13 @@
 
 use std::fs;
 
-use anyhow::{Result, bail, ensure};
-use serde_json::json;
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
 
 use crate::{Lab, NAMESPACE, process::wait_for, workload::items};
 
+/// The primary CNI's configuration on a node.
+pub const CHAIN: &str = "/etc/cni/net.d/10-lab.conflist";
 const IMAGES: &str = "ctr --namespace=k8s.io images";
 const IMAGE: &str = "localhost/mooring:lab";
 /// The image's name on a node where nothing may start from it.
@@ -24,9 +26,13 @@ impl Lab {
     /// Sends `signal`, such as `KILL`, `STOP` or `CONT`, to the daemon on `node`. kubelet restarts one that dies;
     /// [`start_daemon`](Self::start_daemon) hurries that up.
     pub fn signal_daemon(&self, node: &str, signal: &str) -> Result<()> {
-        let daemons = self.processes(node, "mooring-daemon")?;
-        ensure!(!daemons.is_empty(), "no daemon runs on {node}");
-        daemons.iter().try_for_each(|pid| self.host(node)?.sh(&format!("kill -{signal} {pid}")).map(drop))
+        self.signal(node, "mooring-daemon", signal)
+    }
+
+    pub(crate) fn signal(&self, node: &str, program: &str, signal: &str) -> Result<()> {
+        let processes = self.processes(node, program)?;
+        ensure!(!processes.is_empty(), "no {program} runs on {node}");
+        processes.iter().try_for_each(|pid| self.host(node)?.sh(&format!("kill -{signal} {pid}")).map(drop))
     }
 
     /// Kills the daemon on `node`, and keeps it from starting again, also after a reboot. Its pod stays.
@@ -60,6 +66,15 @@ impl Lab {
             }
             Ok(())
         })
+    }
+
+    /// Writes the primary CNI's file on `node` again, as that CNI would: without Mooring's plugin.
+    pub fn unchain(&self, node: &str) -> Result<()> {
+        let file = self.host(node)?.path(CHAIN);
+        let mut chain: Value = serde_json::from_slice(&fs::read(&file)?)?;
+        chain["plugins"].as_array_mut().context("no plugins")?.truncate(1);
+        fs::write(file.with_extension("new"), format!("{chain:#}\n"))?;
+        Ok(fs::rename(file.with_extension("new"), &file)?)
     }
 
     /// Sets the number of controllers. With 0, it returns when the last has gone.

@@ -19,6 +19,7 @@ mod lifecycle;
 pub mod net;
 mod pki;
 mod process;
+mod runtime;
 pub mod tools;
 mod workload;
 
@@ -31,10 +32,12 @@ pub use api::Api;
 pub use api_server::ApiServer;
 pub use chart::NAMESPACE;
 pub use control::{AzureAnswer, Flow, Node};
+pub use daemons::CHAIN;
 pub use guest::{Guest, GuestNode};
 pub use host::Host;
 pub use lifecycle::Options;
 pub use process::{Run, wait_for};
+pub use runtime::Runtime;
 pub use workload::{Gateway, Namespace, Pod, PodSpec, condition, items};
 
 /// One lab, known by its state directory. It need not be up.

@@ -12,7 +12,7 @@ use crate::{
     process::{Run, wait_for},
 };
 
-const VERSION: &str = "egressgateway.kubernetes.azure.com/v1alpha1";
+pub(crate) const VERSION: &str = "egressgateway.kubernetes.azure.com/v1alpha1";
 const GATEWAY_ANNOTATION: &str = "kubernetes.azure.com/static-gateway-configuration";
 
 /// The elements of a JSON array, or none if it is absent.

@@ -1,14 +1,21 @@
 //! `cargo lab bench`: measurements, each beside a baseline from the same run.
 
+mod attach;
 mod balancer;
+mod crowd;
 mod ends;
 mod failover;
 mod figures;
 mod load;
 mod packets;
 mod path;
+mod reactions;
+mod rules;
+mod scale;
+mod starts;
 mod stopwatch;
 mod tunnel;
+mod usage;
 mod wireguard_go;
 
 use std::{path::Path, process::Command};
@@ -29,6 +36,16 @@ pub enum Name {
     Packets,
     /// Throughput and new connections a second from a pod to `internet`
     Path,
+    /// CNI ADD of an annotated pod
+    Attach,
+    /// CNI ADD of a plain pod
+    Passthrough,
+    /// What many excluded ranges, NetworkPolicies and flows cost
+    Rules,
+    /// The largest supported cluster, beside a tenth of it
+    Scale,
+    /// How soon running pods follow edits, restarts and damage
+    Reactions,
     /// How soon new connections work after their gateway node dies
     Failover,
 }
@@ -39,6 +56,11 @@ pub fn run(name: Name, program: &Path) -> Result<Value> {
         Name::Tunnel => tunnel::run(),
         Name::Packets => packets::run(),
         Name::Path => path::run(program),
+        Name::Attach => attach::run(program),
+        Name::Passthrough => attach::passthrough(program),
+        Name::Rules => rules::run(program),
+        Name::Scale => scale::run(program),
+        Name::Reactions => reactions::run(program),
         Name::Failover => failover::run(program),
     }
 }

@@ -19,14 +19,13 @@ use super::{
     ip,
 };
 use crate::{
-    Api, Lab, NAMESPACE, Namespace, Node, PodSpec,
+    Api, CHAIN, Lab, NAMESPACE, Namespace, Node, PodSpec,
     images::{Image, system_program},
     items,
     process::{Run, wait_for, write},
     tools,
 };
 
-const CHAIN: &str = "/etc/cni/net.d/10-lab.conflist";
 const DAEMON_LOG: &str = "/daemon.log";
 
 /// A node as if it had been given another disk and kernel: the same Node object, addresses, cable and firewall, and the

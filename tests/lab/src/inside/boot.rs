@@ -142,7 +142,7 @@ fn provision(node: &Node) -> Result<()> {
         "routes": [{ "dst": "0.0.0.0/0" }, { "dst": "::/0" }],
     });
     let chain = json!({ "cniVersion": "1.0.0", "name": "lab", "plugins": [{ "type": "lab-ptp", "ipam": ipam }] });
-    write("/etc/cni/net.d/10-lab.conflist", format!("{chain:#}\n"))?;
+    write(crate::CHAIN, format!("{chain:#}\n"))?;
 
     let identity = format!("{STATE}/pki/{name}.pem");
     let kubelet = json!({

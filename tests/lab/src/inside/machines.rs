@@ -34,6 +34,7 @@ pub(super) struct Machines {
     members: BTreeMap<String, Member>,
     /// Nodes that have gone and that Kubernetes does not know to be gone.
     departed: BTreeSet<String>,
+    frozen: bool,
 }
 
 struct Member {
@@ -47,7 +48,7 @@ struct Member {
 
 impl Machines {
     pub fn new(servers: Servers, fabric: Fabric, cgroups: Cgroups) -> Self {
-        Self { servers, fabric, cgroups, members: BTreeMap::new(), departed: BTreeSet::new() }
+        Self { servers, fabric, cgroups, members: BTreeMap::new(), departed: BTreeSet::new(), frozen: false }
     }
 
     pub fn nodes(&self) -> Vec<&Node> {
@@ -105,6 +106,11 @@ impl Machines {
         self.program()
     }
 
+    pub fn freeze(&mut self) -> Result<()> {
+        self.frozen = true;
+        self.servers.end_controllers()
+    }
+
     fn member(&mut self, name: &str) -> Result<&mut Member> {
         let names = self.members.keys().cloned().collect::<Vec<_>>().join(", ");
         self.members.get_mut(name).with_context(|| format!("{name:?} is not among the nodes [{names}]"))
@@ -132,7 +138,7 @@ impl Machines {
         let unregistered = Some(object(machine, &node));
         let nic = Nic { addresses: [(node.address, machine.primary_egress)].into(), node };
         self.members.insert(machine.name.clone(), Member { nic, index, unregistered, process: None });
-        self.start(&machine.name)
+        if self.frozen { Ok(()) } else { self.start(&machine.name) }
     }
 
     fn start(&mut self, name: &str) -> Result<()> {

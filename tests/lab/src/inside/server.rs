@@ -139,6 +139,7 @@ impl Server {
             Request::Power { node, on } => json!(self.on_main_thread(move |all| all.power(&node, on))?),
             Request::ApiServer { running: true } => json!(self.on_main_thread(|all| all.servers.resume())?),
             Request::ApiServer { running: false } => json!(self.on_main_thread(|all| all.servers.stop())?),
+            Request::Freeze => json!(self.on_main_thread(Machines::freeze)?),
             Request::Witness { since } => json!(self.witness.since(since)?),
             Request::Dropped { since } => json!(self.dropped.since(since)?),
             Request::Azure { method, path, body } => {

@@ -8,7 +8,7 @@ use mooring_lab::{
     addresses::{INTERNET, ORDINARY_EGRESS},
     condition, items, wait_for,
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
     checks::*,
@@ -74,12 +74,7 @@ fn a_pod_that_started_outside_the_chain_is_attached_when_the_daemon_starts() {
     exclusive(|t| {
         let gateway = t.gateway("partner", json!({}))?;
         t.lab.stop_daemon("worker-1")?;
-        // The primary CNI writes its file again.
-        let file = t.lab.host("worker-1")?.path(CHAIN);
-        let mut chain: Value = serde_json::from_slice(&fs::read(&file)?)?;
-        chain["plugins"].as_array_mut().context("no plugins")?.truncate(1);
-        fs::write(file.with_extension("new"), format!("{chain:#}\n"))?;
-        fs::rename(file.with_extension("new"), &file)?;
+        t.lab.unchain("worker-1")?;
         let pod = t.pod(PodSpec::new("late").gateway("partner").on("worker-1"))?;
         assert_eq!(pod.seen_by(INTERNET)?, ORDINARY_EGRESS, "the test did not open the window");
 
@@ -89,7 +84,10 @@ fn a_pod_that_started_outside_the_chain_is_attached_when_the_daemon_starts() {
             let events =
                 t.api.get(&format!("/api/v1/namespaces/{}/events?fieldSelector=reason=AttachedLate", t.name))?;
             ensure!(items(&events["items"]).iter().any(|event| event["involvedObject"]["name"] == "late"), "no event");
-            ensure!(fs::read_to_string(&file)?.contains("mooring-cni"), "the plugin is not in the chain");
+            ensure!(
+                fs::read_to_string(t.lab.host("worker-1")?.path(CHAIN))?.contains("mooring-cni"),
+                "the plugin is not in the chain"
+            );
             Ok(())
         })
     });

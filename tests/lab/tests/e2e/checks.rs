@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+pub use mooring_lab::CHAIN;
 use mooring_lab::{
     Gateway, Pod,
     addresses::{HTTP_PORT, INTERNET},
@@ -20,8 +21,6 @@ use crate::harness::Test;
 
 /// Long enough for an answer that is on its way.
 pub const MOMENT: Duration = Duration::from_millis(500);
-/// The primary CNI's configuration on a node.
-pub const CHAIN: &str = "/etc/cni/net.d/10-lab.conflist";
 /// The prefix of a command that runs in a worker's router namespace.
 pub const IN_ROUTER: &str = "nsenter --net=/run/mooring/netns/router";
 /// The prefix of a command that runs in a gateway node's NAT namespace.

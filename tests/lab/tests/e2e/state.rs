@@ -1,16 +1,14 @@
 //! State belongs to a sandbox, ends with it, and comes back when someone else deletes it.
 
 use std::{
-    fs,
     net::{Ipv4Addr, UdpSocket},
-    process::Command,
     sync::atomic::{AtomicUsize, Ordering},
     thread,
 };
 
 use anyhow::{Context, Result, ensure};
 use mooring_lab::{
-    Host, Pod, PodSpec, Run,
+    Pod, PodSpec,
     addresses::{ECHO_PORT, INTERNET},
     net, wait_for,
 };
@@ -19,58 +17,8 @@ use serde_json::json;
 
 use crate::{
     checks::*,
-    harness::{Test, exclusive, shared},
+    harness::{exclusive, shared},
 };
-
-/// Plays the container runtime on a pod's node, to call the real plugin faster and less tidily than containerd does.
-struct Runtime {
-    node: Host,
-    pod_uid: String,
-}
-
-impl Runtime {
-    /// Its sandboxes belong to `pod`.
-    fn new(t: &Test, pod: &Pod) -> Result<Self> {
-        let pod_uid = t.api.get(&t.pod_path(&pod.name))?["metadata"]["uid"].as_str().context("no UID")?.into();
-        Ok(Self { node: t.lab.host(&pod.node)?, pod_uid })
-    }
-
-    /// Makes a sandbox as a primary CNI leaves it, but with its cable loose: only the gateway leads anywhere.
-    fn create(&self, id: &str, address: Ipv4Addr) -> Result<Netns> {
-        let pin = format!("/run/netns/{id}");
-        fs::write(self.node.path(&pin), "")?;
-        self.node.command("unshare").args([&format!("--net={pin}"), "true"]).run()?;
-        let netns = Netns::open(self.node.path(&pin))?;
-        let commands = format!(
-            "link add eth0 up type veth peer name loose\nlink set loose up\naddress add {address}/24 dev eth0
-            route add default via 169.254.1.1 dev eth0 onlink"
-        );
-        netns.enter(|| Command::new("ip").args(["-batch", "-"]).feed(&commands))??;
-        Ok(netns)
-    }
-
-    fn destroy(&self, id: &str) -> Result<()> {
-        // Unlinking from outside the node's mount namespace also unmounts it there.
-        Ok(fs::remove_file(self.node.path("/run/netns").join(id))?)
-    }
-
-    fn call(&self, command: &str, id: &str) -> Result<()> {
-        let config = json!({
-            "cniVersion": "1.0.0",
-            "name": "lab",
-            "type": "mooring-cni",
-            "stateDir": self.node.path("/run/mooring"),
-            "prevResult": { "cniVersion": "1.0.0" },
-            "runtimeConfig": { "io.kubernetes.cri.pod-annotations": { "kubernetes.azure.com/static-gateway-configuration": "any" } },
-        });
-        let mut plugin = Command::new(self.node.path("/opt/cni/bin/mooring-cni"));
-        plugin.envs([("CNI_COMMAND", command), ("CNI_CONTAINERID", id), ("CNI_IFNAME", "eth0")]);
-        plugin
-            .env("CNI_NETNS", format!("/var/run/netns/{id}"))
-            .env("CNI_ARGS", format!("K8S_POD_UID={}", self.pod_uid));
-        plugin.feed(&config.to_string()).map(drop).with_context(|| format!("{command} {id}"))
-    }
-}
 
 #[test]
 fn a_new_sandbox_inherits_nothing_from_one_with_its_address_and_port_whatever_calls_are_late_or_repeated() {
@@ -78,7 +26,7 @@ fn a_new_sandbox_inherits_nothing_from_one_with_its_address_and_port_whatever_ca
         t.apply_gateway("new", json!({}))?;
         let gateways = [t.gateway("old", json!({}))?, t.ready_gateway("new")?];
         let [old, new] = t.pods(["old", "new"].map(|name| PodSpec::new(name).gateway(name).on("worker-0")))?;
-        let (old, new, port) = (Runtime::new(t, &old)?, Runtime::new(t, &new)?, t.port());
+        let (old, new, port) = (t.runtime(&old.name)?, t.runtime(&new.name)?, t.port());
         let [old_id, new_id] = ["old", "new"].map(|age| format!("{age}-{}", t.name));
         let (address, server) =
             (Ipv4Addr::new(10, 244, 255, 254), t.lab.host("internet")?.enter(|| UdpSocket::bind((INTERNET, port)))??);
@@ -93,13 +41,13 @@ fn a_new_sandbox_inherits_nothing_from_one_with_its_address_and_port_whatever_ca
             anyhow::Ok(from.ip())
         };
 
-        let netns = old.create(&old_id, address)?;
+        let netns = old.create_loose(&old_id, address)?;
         old.call("ADD", &old_id)?;
         assert!(gateways[0].owns(seen(&netns)?));
         drop(netns);
         old.destroy(&old_id)?;
 
-        let netns = new.create(&new_id, address)?;
+        let netns = new.create_loose(&new_id, address)?;
         for (runtime, command, id) in
             [(&new, "ADD", &new_id), (&old, "DEL", &old_id), (&new, "ADD", &new_id), (&old, "DEL", &old_id)]
         {
@@ -119,7 +67,7 @@ fn two_thousand_sandboxes_with_lost_calls_and_killed_daemons_leave_nothing_behin
     exclusive(|t| {
         let gateway = t.gateway("partner", json!({}))?;
         let pod = t.pod(PodSpec::new("owner").gateway("partner").on("worker-0"))?;
-        let (runtime, port) = (Runtime::new(t, &pod)?, t.port());
+        let (runtime, port) = (t.runtime(&pod.name)?, t.port());
         // What mentions the sandboxes' range, and how much there is of the rest.
         let state = || {
             let counts = runtime.node.sh(&format!(
@@ -132,7 +80,7 @@ fn two_thousand_sandboxes_with_lost_calls_and_killed_daemons_leave_nothing_behin
         let (baseline, next) = (state()?, AtomicUsize::new(0));
         let cycle = |index: usize, address| {
             let id = format!("churn-{index}");
-            let netns = runtime.create(&id, address)?;
+            let netns = runtime.create_loose(&id, address)?;
             if index % 500 == 250 {
                 t.lab.signal_daemon("worker-0", "KILL")?;
                 t.lab.start_daemon("worker-0")?;
