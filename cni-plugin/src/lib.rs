@@ -1,5 +1,7 @@
 //! What the plugin and the daemon agree on: one line of JSON each way over a Unix socket.
 
+pub mod defaults;
+
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};

@@ -1,11 +1,11 @@
-//! The chained CNI plugin. It passes plain pods through by itself, and holds an annotated pod until the daemon says that
-//! its gateway works.
+//! The chained CNI plugin. It passes plain pods through by itself, and holds any other until the daemon says that
+//! its gateways work.
 
 mod daemon;
 
-use std::{env, io, path::PathBuf, process::ExitCode, time::Duration};
+use std::{env, fs, io, path::PathBuf, process::ExitCode, time::Duration};
 
-use mooring_cni::{Request, SANDBOXES, STATE_DIR, Sandbox, SandboxId, VERSIONS};
+use mooring_cni::{Request, SANDBOXES, STATE_DIR, Sandbox, SandboxId, VERSIONS, defaults};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{json, value::RawValue};
 
@@ -34,7 +34,9 @@ struct RuntimeConfig {
 #[derive(Deserialize)]
 struct Annotations {
     #[serde(rename = "kubernetes.azure.com/static-gateway-configuration")]
-    gateway: Option<IgnoredAny>,
+    gateway: Option<String>,
+    #[serde(rename = "egressgateway.kubernetes.azure.com/defaulted")]
+    defaulted: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -100,7 +102,9 @@ impl Config {
         }
         match command {
             "ADD" => return self.add(),
-            "CHECK" if self.opted_in() => self.ask(&Request::Check(sandbox_id()?), SHORT_TIMEOUT)?,
+            "CHECK" if self.names_gateway() == Some(true) || self.is_attached(&sandbox_id()?) => {
+                self.ask(&Request::Check(sandbox_id()?), SHORT_TIMEOUT)?
+            }
             "GC" => self.gc(),
             // One plugin that fails STATUS makes the whole node unready, and plain pods need nothing from Mooring.
             _ => {}
@@ -112,16 +116,13 @@ impl Config {
         let previous = self.prev_result.as_ref().ok_or_else(|| {
             Error(Code::BadConfig, "there is no prevResult: the plugin must come after the primary one".into())
         })?;
-        if self.opted_in() {
-            let arguments = variable("CNI_ARGS")?;
-            let pod_uid = arguments.split(';').find_map(|argument| argument.strip_prefix("K8S_POD_UID="));
+        if self.may_use_gateway() {
+            let pod_uid = argument("K8S_POD_UID");
             let sandbox = Sandbox {
                 id: sandbox_id()?,
                 netns: variable("CNI_NETNS")?.into(),
                 interface: variable("CNI_IFNAME")?,
-                pod_uid: pod_uid
-                    .ok_or_else(|| Error(Code::BadEnvironment, "CNI_ARGS lacks K8S_POD_UID".into()))?
-                    .into(),
+                pod_uid: pod_uid.ok_or_else(|| Error(Code::BadEnvironment, "CNI_ARGS lacks K8S_POD_UID".into()))?,
             };
             self.ask(&Request::Add(sandbox), ADD_TIMEOUT)?;
         }
@@ -131,7 +132,7 @@ impl Config {
     fn del(&self) -> Result<(), Error> {
         // The annotation does not tell, since it may have been added while the pod ran.
         let id = sandbox_id()?;
-        if self.state_dir().join(SANDBOXES).join(id.as_str()).exists() {
+        if self.is_attached(&id) {
             self.ask(&Request::Del(id), SHORT_TIMEOUT)?;
         }
         Ok(())
@@ -145,9 +146,31 @@ impl Config {
         }
     }
 
-    fn opted_in(&self) -> bool {
-        let annotations = self.runtime_config.as_ref().and_then(|runtime| runtime.annotations.as_ref());
-        annotations.is_some_and(|annotations| annotations.gateway.is_some())
+    fn annotations(&self) -> Option<&Annotations> {
+        self.runtime_config.as_ref()?.annotations.as_ref()
+    }
+
+    /// Whether the pod's own annotation opts in or out, if it has one.
+    fn names_gateway(&self) -> Option<bool> {
+        Some(!self.annotations()?.gateway.as_ref()?.trim().eq_ignore_ascii_case("none"))
+    }
+
+    fn may_use_gateway(&self) -> bool {
+        let own = self.names_gateway();
+        if own == Some(true) || (own.is_none() && self.annotations().is_some_and(|all| all.defaulted.is_some())) {
+            return true;
+        }
+        // The runtime calls a plugin by its whole path.
+        let file = PathBuf::from(env::args_os().next().unwrap_or_default()).with_file_name(defaults::FILE);
+        match fs::read_to_string(file) {
+            Ok(file) => argument("K8S_POD_NAMESPACE").is_some_and(|name| defaults::covers(&file, &name, own.is_some())),
+            // If the file is there and cannot be read, only the daemon can tell.
+            Err(error) => error.kind() != io::ErrorKind::NotFound,
+        }
+    }
+
+    fn is_attached(&self, id: &SandboxId) -> bool {
+        self.state_dir().join(SANDBOXES).join(id.as_str()).exists()
     }
 
     fn state_dir(&self) -> PathBuf {
@@ -157,7 +180,7 @@ impl Config {
     fn ask(&self, request: &Request, timeout: Duration) -> Result<(), Error> {
         let unreachable = |error| {
             Err(format!(
-                "the pod names a static gateway, but mooring-daemon does not answer on this node ({error}); \
+                "the pod or its namespace names a static gateway, but mooring-daemon does not answer on this node ({error}); \
                  the pod waits so that it cannot leave from another address"
             ))
         };
@@ -169,6 +192,11 @@ impl Config {
 
 fn variable(name: &str) -> Result<String, Error> {
     env::var(name).map_err(|error| Error(Code::BadEnvironment, format!("{name}: {error}")))
+}
+
+fn argument(name: &str) -> Option<String> {
+    let arguments = env::var("CNI_ARGS").ok()?;
+    arguments.split(';').find_map(|argument| argument.strip_prefix(name)?.strip_prefix('=')).map(Into::into)
 }
 
 fn sandbox_id() -> Result<SandboxId, Error> {

@@ -3,21 +3,31 @@
 use std::{
     fs,
     io::{BufRead, BufReader, Write},
-    os::unix::net::UnixListener,
+    os::unix::{net::UnixListener, process::CommandExt},
+    path::Path,
     process::{Command, Stdio},
     thread::{self, JoinHandle},
 };
 
-use mooring_cni::{ANNOTATIONS_CAPABILITY, Request, Response, SANDBOXES, SOCKET, VERSIONS};
+use mooring_cni::{ANNOTATIONS_CAPABILITY, Request, Response, SANDBOXES, SOCKET, VERSIONS, defaults};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 const ANNOTATION: &str = "kubernetes.azure.com/static-gateway-configuration";
 
 fn call(command: &str, input: impl ToString) -> Result<Value, Value> {
+    call_in(Path::new("/nonexistent"), command, input)
+}
+
+/// Calls the plugin as if it were installed in `directory`.
+fn call_in(directory: &Path, command: &str, input: impl ToString) -> Result<Value, Value> {
     let mut plugin = Command::new(env!("CARGO_BIN_EXE_mooring-cni"))
+        .arg0(directory.join("mooring-cni"))
         .envs([("CNI_COMMAND", command), ("CNI_CONTAINERID", "abc"), ("CNI_IFNAME", "eth0")])
-        .envs([("CNI_NETNS", "/var/run/netns/x"), ("CNI_ARGS", "IgnoreUnknown=1;K8S_POD_UID=u-1")])
+        .envs([
+            ("CNI_NETNS", "/var/run/netns/x"),
+            ("CNI_ARGS", "IgnoreUnknown=1;K8S_POD_NAMESPACE=shop;K8S_POD_UID=u-1"),
+        ])
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .spawn()
@@ -67,6 +77,20 @@ fn an_annotated_pod_waits_while_there_is_no_daemon() {
         assert_eq!((&error["code"], &error["cniVersion"]), (&json!(11), &json!("1.0.0")));
         assert!(error["msg"].as_str().unwrap().contains("mooring-daemon does not answer"), "{error}");
     }
+}
+
+#[test]
+fn with_no_daemon_a_default_holds_only_the_pods_that_it_covers() {
+    let state = TempDir::new().unwrap();
+    let marked = json!({"egressgateway.kubernetes.azure.com/defaulted": "true"});
+    let held = |file: String| {
+        fs::write(state.path().join(defaults::FILE), file).unwrap();
+        [json!({}), json!({ANNOTATION: " None"}), marked.clone()]
+            .map(|annotations| call_in(state.path(), "ADD", config(&state, "1.0.0", annotations)).is_err())
+    };
+    assert_eq!(held(defaults::line("shop2", true) + "\n" + &defaults::line("sho", false)), [false, false, true]);
+    assert_eq!(held(defaults::line("shop", false)), [true, false, true]);
+    assert_eq!(held(defaults::line("shop", true)), [true, true, true]);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Mooring's Kubernetes API types.
 
+pub mod choice;
 pub mod gateway;
 #[cfg(test)]
 mod manifests;

@@ -1,7 +1,19 @@
 //! Labels, annotations and taints that more than one program reads.
 
-/// On a pod: the gateway that its external traffic leaves through.
+/// On a pod: the gateways that its external traffic leaves through. On a Namespace: the default for its pods.
 pub const GATEWAY_ANNOTATION: &str = "kubernetes.azure.com/static-gateway-configuration";
+
+/// On a Namespace, with any value but `false`: its pods can neither replace its default nor opt out.
+pub const ENFORCE_ANNOTATION: &str = "egressgateway.kubernetes.azure.com/enforce-default";
+
+/// On a Namespace, from the controller: whether its default has reached every node.
+pub const DEFAULT_STATUS_ANNOTATION: &str = "egressgateway.kubernetes.azure.com/default-status";
+
+/// On a Namespace that has a default, with the value `true`. A webhook can select namespaces only by label.
+pub const HAS_DEFAULT_LABEL: &str = "egressgateway.kubernetes.azure.com/has-default";
+
+/// On a pod, from admission: its namespace had a default then. It holds the pod on a node that has not heard of that.
+pub const DEFAULTED_ANNOTATION: &str = "egressgateway.kubernetes.azure.com/defaulted";
 
 /// On an `EgressNode`, with the value `true`: the node is in a gateway pool. Workers watch only these.
 pub const GATEWAY_ROLE_LABEL: &str = "egressgateway.kubernetes.azure.com/gateway";

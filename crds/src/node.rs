@@ -57,6 +57,10 @@ pub struct Grant {
     pub gateway: GatewayRef,
     /// The source address of this worker's traffic for the gateway inside the tunnels, from 240.0.0.0/4.
     pub address: Ipv4Addr,
+    /// The namespace of the pod that earned the grant, if it is not the gateway's own. The controller looks at the grant
+    /// again when that namespace is no longer allowed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
 }
 
 /// The address from which one node sends one gateway's traffic.
@@ -88,6 +92,9 @@ pub struct EgressNodeStatus {
     pub backend: String,
     /// Whether the plugin is in the node's CNI chain.
     pub chained: bool,
+    /// A digest of the namespaces' defaults that the node's plugin knows of. It is empty while there are none.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub defaults: String,
     /// What the daemon cannot do at present, and why.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,
@@ -118,7 +125,7 @@ pub struct WorkerStatus {
 pub struct Request {
     /// The gateway, as NAMESPACE/NAME.
     pub gateway: GatewayRef,
-    /// The namespace of a pod on this node that names the gateway.
+    /// The namespace of a pod on this node that uses the gateway.
     #[schemars(length(max = 63))]
     pub pod_namespace: String,
     /// That pod's name. The controller checks the pod before it grants; the name is not kept current afterwards.

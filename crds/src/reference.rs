@@ -33,13 +33,12 @@ impl GatewayRef {
         Self { namespace: namespace.into(), name: name.into() }
     }
 
-    /// Reads the value of [`GATEWAY_ANNOTATION`](crate::names::GATEWAY_ANNOTATION) on a pod in `namespace`.
-    ///
-    /// Spaces and letter case cannot tell two objects apart, so they are ignored. An empty value is an error and no
-    /// opt-out: it is what a template with a missing variable leaves behind.
-    pub fn from_annotation(namespace: &str, value: &str) -> Result<Self, BadReference> {
-        let name = value.trim().to_ascii_lowercase();
-        if is_name(&name, MAX_NAME) { Ok(Self::new(namespace, name)) } else { Err(BadReference::of(value)) }
+    /// Reads `NAME` or `NAMESPACE/NAME` as someone in `namespace` typed it. Spaces and letter case cannot tell two
+    /// objects apart, so they are ignored.
+    pub fn typed_in(namespace: &str, text: &str) -> Result<Self, BadReference> {
+        let (namespace, name) = text.split_once('/').unwrap_or((namespace, text));
+        let clean = format!("{}/{}", namespace.trim(), name.trim()).to_ascii_lowercase();
+        clean.parse().map_err(|_| BadReference::of(text))
     }
 }
 
@@ -101,21 +100,6 @@ impl JsonSchema for GatewayRef {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn an_annotation_is_read_as_people_type_it() {
-        for value in ["partner", " partner\r\n", "Partner"] {
-            assert_eq!(GatewayRef::from_annotation("shop", value), Ok(GatewayRef::new("shop", "partner")));
-        }
-    }
-
-    #[test]
-    fn an_annotation_that_names_nothing_is_an_error() {
-        for value in ["", " ", "a b", "other/partner", "\u{1b}[2J", &"a".repeat(254)] {
-            let error = GatewayRef::from_annotation("shop", value).unwrap_err().to_string();
-            assert!(!error.contains(char::is_control), "{error}");
-        }
-    }
 
     #[test]
     fn a_reference_survives_its_text_form() {

@@ -1,9 +1,6 @@
 //! Addresses with a fixed meaning, and sets of addresses.
 
-use std::{
-    fmt,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr},
-};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::{IpNet, Ipv4Net};
 use serde::{Deserialize, Serialize};
@@ -40,19 +37,13 @@ pub fn only_v4<'a>(nets: impl IntoIterator<Item = &'a IpNet>) -> impl Iterator<I
     })
 }
 
-/// The addresses from one to another, both included. It prints as nftables reads it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// The addresses from one to another, both included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Span(pub IpAddr, pub IpAddr);
 
 impl From<IpNet> for Span {
     fn from(net: IpNet) -> Self {
         Self(net.network(), net.broadcast())
-    }
-}
-
-impl fmt::Display for Span {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", self.0, self.1)
     }
 }
 
@@ -71,10 +62,10 @@ pub fn merge(spans: impl IntoIterator<Item = Span>) -> Vec<Span> {
 }
 
 /// The addresses in `nets` that are not in `holes`.
-pub fn subtract(nets: &[IpNet], holes: &[IpNet]) -> Vec<Span> {
-    let holes = merge(holes.iter().copied().map(Span::from));
+pub fn subtract(nets: &[impl Into<Span> + Copy], holes: &[impl Into<Span> + Copy]) -> Vec<Span> {
+    let holes = merge(holes.iter().copied().map(Into::into));
     let mut left = Vec::new();
-    for Span(first, last) in merge(nets.iter().copied().map(Span::from)) {
+    for Span(first, last) in merge(nets.iter().copied().map(Into::into)) {
         let mut next = Some(first);
         for hole in holes[holes.partition_point(|hole| hole.1 < first)..].iter().take_while(|hole| hole.0 <= last) {
             left.extend(next.filter(|next| *next < hole.0).zip(step(hole.0, -1)).map(|(from, to)| Span(from, to)));
@@ -85,7 +76,13 @@ pub fn subtract(nets: &[IpNet], holes: &[IpNet]) -> Vec<Span> {
     left
 }
 
-fn step(address: IpAddr, by: i8) -> Option<IpAddr> {
+/// The item whose span holds `address`, of items whose spans are in order and apart.
+pub fn find<T>(items: &[T], span: impl Fn(&T) -> Span, address: IpAddr) -> Option<&T> {
+    items.get(items.partition_point(|item| span(item).1 < address)).filter(|item| span(item).0 <= address)
+}
+
+/// The address so far from `address`, if there is one.
+pub fn step(address: IpAddr, by: i8) -> Option<IpAddr> {
     match address {
         IpAddr::V4(v4) => v4.to_bits().checked_add_signed(by.into()).map(|bits| Ipv4Addr::from(bits).into()),
         IpAddr::V6(v6) => v6.to_bits().checked_add_signed(by.into()).map(|bits| Ipv6Addr::from(bits).into()),

@@ -13,6 +13,7 @@ mod policy;
 mod router;
 mod sandboxes;
 mod share;
+mod shared;
 mod store;
 #[cfg(test)]
 mod testing;

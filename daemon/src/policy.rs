@@ -11,11 +11,12 @@ use kube::{
     ResourceExt,
     core::{Selector, SelectorExt},
 };
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::{
     addresses::{EVERYWHERE, Span, merge, subtract},
     cluster::objects::OptedIn,
+    shared::{Pool, Shared},
 };
 
 /// A range of one protocol's ports, both ends included.
@@ -35,11 +36,24 @@ pub struct Policy {
 }
 
 /// What a restricted pod may reach. No two entries of a list overlap, as nftables demands.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Allowed {
     /// With any protocol.
     pub open: Vec<Span>,
     pub ports: Vec<(Ports, Span)>,
+}
+
+impl Allowed {
+    fn share(self) -> Shared<Self> {
+        static POOL: Pool<Allowed> = Pool::new();
+        POOL.share(self, Self::eq, |allowed| allowed)
+    }
+}
+
+impl<'de> Deserialize<'de> for Shared<Allowed> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Allowed::deserialize(deserializer).map(Allowed::share)
+    }
 }
 
 impl Policy {
@@ -94,7 +108,7 @@ fn read_ports(port: &NetworkPolicyPort) -> Option<Ports> {
 }
 
 /// What `pod` may reach, or `None` if no policy restricts it.
-pub fn allowed(policies: &BTreeMap<(String, String), Policy>, pod: &OptedIn) -> Option<Allowed> {
+pub fn allowed(policies: &BTreeMap<(String, String), Policy>, pod: &OptedIn) -> Option<Shared<Allowed>> {
     let in_namespace = policies.range((pod.namespace.clone(), String::new())..);
     let selecting: Vec<_> = in_namespace
         .take_while(|((namespace, _), _)| *namespace == pod.namespace)
@@ -108,7 +122,10 @@ pub fn allowed(policies: &BTreeMap<(String, String), Policy>, pod: &OptedIn) -> 
         by_ports.entry(*ports).or_default().extend(destinations);
     }
     let open = merge(by_ports.remove(&None).unwrap_or_default());
-    Some(Allowed { open, ports: separate(by_ports.into_iter().filter_map(|(ports, spans)| Some((ports?, spans)))) })
+    Some(
+        Allowed { open, ports: separate(by_ports.into_iter().filter_map(|(ports, spans)| Some((ports?, spans)))) }
+            .share(),
+    )
 }
 
 /// Cuts overlapping port ranges, which come in order, at each other's ends.
@@ -144,9 +161,10 @@ mod tests {
             let (key, policy) = Policy::read(serde_json::from_value(object).unwrap());
             Some((key, policy?))
         });
-        let labels = [("app".into(), "pay".into())].into();
-        let pod = OptedIn { namespace: "shop".into(), name: "pay".into(), labels, gateway: Err(String::new()) };
-        allowed(&policies.collect(), &pod)
+        let labels = BTreeMap::from([("app".into(), "pay".into())]).into();
+        let pod =
+            OptedIn { namespace: "shop".into(), name: "pay".into(), labels, gateways: Ok(vec![]), defaulted: false };
+        allowed(&policies.collect(), &pod).as_deref().cloned()
     }
 
     fn egress(rules: Value) -> Value {

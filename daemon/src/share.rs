@@ -7,7 +7,7 @@ use std::{
     collections::{BTreeSet, HashMap},
     net::{IpAddr, SocketAddr},
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::Result;
@@ -22,6 +22,9 @@ use crate::{
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
+/// How long a count of the flows serves while their number stays about the same, and no share can be used up.
+const RECOUNT: Duration = Duration::from_secs(30);
+
 /// Of the 64,512 ports that one address has for one destination. The kernel picks at random and gives up after 128
 /// tries, so connections begin to fail somewhat above this.
 const PORTS_WARNING: u64 = 56_000;
@@ -32,12 +35,26 @@ type Census = HashMap<(IpAddr, bool, SocketAddr), u64>;
 /// Publishes the translated addresses that may begin no more flows for now. `role` names the namespace.
 pub async fn guard(node: Arc<Node>, netns: Arc<Netns>, role: &'static str, crowded: watch::Sender<BTreeSet<IpAddr>>) {
     let (metrics, label) = (&node.metrics, [("role", role)]);
+    let mut last = None;
     loop {
         tokio::time::sleep(INTERVAL).await;
         // The settings are missing until the namespace has its table, and the part that makes it reports why.
-        let Ok((census, used, size)) = block_in_place(|| count(&node, &netns)) else { continue };
+        let setting = |name| node.sysctl.number(&netns, &format!("netfilter/nf_conntrack_{name}"));
+        let (Ok(used), Ok(size)) = (setting("count"), setting("max")) else { continue };
         metrics.connections.get_or_create(&label).set(used as i64);
         metrics.connections_limit.get_or_create(&label).set(size as i64);
+
+        // Reading 100,000 flows takes a good part of a second, which packets would feel if it were done every second.
+        let crowding = used >= size / 2;
+        let recent = |(time, flows): (Instant, u64)| time.elapsed() < RECOUNT && flows.abs_diff(used) < flows / 16;
+        if !crowding && used >= PORTS_WARNING && last.is_some_and(recent) && crowded.borrow().is_empty() {
+            continue;
+        }
+        let worth_counting = crowding || used >= PORTS_WARNING;
+        let Ok(census) = (if worth_counting { block_in_place(|| count(&netns)) } else { Ok(Census::new()) }) else {
+            continue;
+        };
+        last = worth_counting.then(|| (Instant::now(), used));
 
         let over = over_share(&census, size);
         if metrics.gateways_over_share.get_or_create(&label).set(over.len() as i64) < over.len() as i64 {
@@ -61,17 +78,12 @@ pub async fn guard(node: Arc<Node>, netns: Arc<Netns>, role: &'static str, crowd
     }
 }
 
-/// The flows, unless there are too few to matter; their number; and the size of the table.
-fn count(node: &Node, netns: &Netns) -> Result<(Census, u64, u64)> {
-    let used = node.sysctl.number(netns, "netfilter/nf_conntrack_count")?;
-    let size = node.sysctl.number(netns, "netfilter/nf_conntrack_max")?;
+fn count(netns: &Netns) -> Result<Census> {
     let mut census = Census::new();
-    if used >= PORTS_WARNING.min(size / 2) {
-        Conntrack::open(netns)?.each(ANY_MARK, |flow| {
-            *census.entry((flow.translated, flow.original.tcp, flow.original.destination)).or_default() += 1;
-        })?;
-    }
-    Ok((census, used, size))
+    Conntrack::open(netns)?.each(ANY_MARK, |flow| {
+        *census.entry((flow.translated, flow.original.tcp, flow.original.destination)).or_default() += 1;
+    })?;
+    Ok(census)
 }
 
 fn over_share(census: &Census, size: u64) -> BTreeSet<IpAddr> {

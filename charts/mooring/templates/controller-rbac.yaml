@@ -18,10 +18,14 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch]
-  # One pod is read as the evidence for each grant.
+  # One pod is read as the evidence for each grant, and one node's pods are listed when its namespace loses the gateway.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get]
+    verbs: [get, list]
+  # The policy mooring-namespace-marks limits the patch to one label and one annotation.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch, patch]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]

@@ -93,6 +93,12 @@ spec:
                       description: The gateway, as NAMESPACE/NAME.
                       pattern: ^[a-z0-9.-]{1,63}/[a-z0-9.-]{1,253}$
                       type: string
+                    namespace:
+                      description: |-
+                        The namespace of the pod that earned the grant, if it is not the gateway's own. The controller looks at the grant
+                        again when that namespace is no longer allowed.
+                      nullable: true
+                      type: string
                   required:
                   - address
                   - gateway
@@ -116,6 +122,11 @@ spec:
                 default: false
                 description: Whether the plugin is in the node's CNI chain.
                 type: boolean
+              defaults:
+                description: >-
+                  A digest of the namespaces' defaults that the node's plugin knows of. It is
+                  empty while there are none.
+                type: string
               gateway:
                 description: The node as a gateway node.
                 nullable: true
@@ -246,7 +257,7 @@ spec:
                           maxLength: 253
                           type: string
                         podNamespace:
-                          description: The namespace of a pod on this node that names the gateway.
+                          description: The namespace of a pod on this node that uses the gateway.
                           maxLength: 63
                           type: string
                       required:

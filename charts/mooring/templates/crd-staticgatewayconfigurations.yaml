@@ -49,6 +49,81 @@ spec:
           spec:
             description: What the user asks for.
             properties:
+              allowedNamespaces:
+                description: |-
+                  The other namespaces whose pods may use the gateway, as NAMESPACE/NAME. Its own always may. Taking a namespace
+                  out cuts its pods' connections.
+                nullable: true
+                properties:
+                  from:
+                    default: Same
+                    description: "Same: only the gateway's own namespace. Selector: also those that the selector matches. All: every namespace."
+                    enum:
+                    - Same
+                    - Selector
+                    - All
+                    type: string
+                  selector:
+                    description: "Selects namespaces by their labels. It counts only under from: Selector."
+                    properties:
+                      matchExpressions:
+                        description: Requirements that the namespace's labels must all meet.
+                        items:
+                          properties:
+                            key:
+                              description: The label.
+                              maxLength: 317
+                              type: string
+                            operator:
+                              description: How the label relates to the values.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: The values, for In and NotIn.
+                              items:
+                                maxLength: 63
+                                type: string
+                              maxItems: 4096
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values, and the other operators take none
+                            rule: >-
+                              (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                              0)
+                        maxItems: 64
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          maxLength: 63
+                          type: string
+                        description: Labels that the namespace must have.
+                        maxProperties: 64
+                        type: object
+                    type: object
+                    x-kubernetes-map-type: atomic
+                type: object
+                x-kubernetes-validations:
+                - message: "allowedNamespaces needs a selector under from: Selector"
+                  rule: self.from != 'Selector' || has(self.selector)
+              bandwidthLimit:
+                description: |-
+                  The most bits a second that each gateway node carries for this gateway in each direction, as a quantity from 1M
+                  to 1T. All pods on all workers share it.
+                nullable: true
+                x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - message: >-
+                    bandwidthLimit must be bits a second as a quantity from 1M to 1T, such as 100M
+                    or 1.5G (m means milli)
+                  rule: "type(self) == int ? self >= 1000000 && self <= 1000000000000 : self.trim() == '' || isQuantity(self.trim()) && !quantity(self.trim()).isLessThan(quantity('1M')) && !quantity(self.trim()).isGreaterThan(quantity('1T'))"
               defaultRoute:
                 default: staticEgressGateway
                 description: |-
@@ -58,6 +133,19 @@ spec:
                 - staticEgressGateway
                 - azureNetworking
                 type: string
+              destinationCidrs:
+                description: |-
+                  If given, only these ranges use the gateway, less those in excludeCidrs. Of a pod's several gateways, the one
+                  with the longest matching range wins.
+                items:
+                  maxLength: 50
+                  type: string
+                  x-kubernetes-validations:
+                  - message: each entry of destinationCidrs must be one address range, such as 203.0.113.0/24
+                    rule: >-
+                      self.matches(r'^\s*(((25[0-5]|(2[0-4]|1\d|[1-9])?\d)\.){3}(25[0-5]|(2[0-4]|1\d|[1-9])?\d)(/(3[0-2]|[12]?\d))?|[\da-fA-F]*:[\da-fA-F:.]+(/(12[0-8]|(1[01]|[1-9])?\d))?)?\s*$')
+                maxItems: 4096
+                type: array
               enforceNetworkPolicy:
                 default: true
                 description: |-
@@ -214,6 +302,11 @@ spec:
                 privateIpAddresses needs a pool of virtual machines, and gatewayVmssProfile
                 names a scale set
               rule: "!(has(self.gatewayVmssProfile) && (has(self.gatewayVmssProfile.vmssName) && self.gatewayVmssProfile.vmssName.trim() != '')) || !has(self.privateIpAddresses) || size(self.privateIpAddresses) == 0"
+            - message: "under defaultRoute: azureNetworking, excludeCidrs would also list destinations. Give only destinationCidrs, or leave defaultRoute out to make excludeCidrs their exceptions"
+              rule: >-
+                self.defaultRoute != 'azureNetworking' || !has(self.destinationCidrs) ||
+                size(self.destinationCidrs) == 0 || !has(self.excludeCidrs) || size(self.excludeCidrs)
+                == 0
           status:
             description: What became of the gateway.
             nullable: true
@@ -406,6 +499,8 @@ spec:
         title: StaticGatewayConfiguration
         type: object
         x-kubernetes-validations:
+        - message: "a gateway cannot be named none: in a pod's annotation that means no gateway"
+          rule: self.metadata.name != 'none'
         - message: "this change to spec.publicIpPrefixSize would change the gateway's addresses. To get new ones on purpose, make a gateway under another name and move the pods to it, or set reclaimPolicy: Delete, delete this gateway and make it again"
           rule: >-
             oldSelf.?status.?egressIpPrefix.orValue('') == '' ||

@@ -35,14 +35,12 @@ spec:
     # A pod that had the annotation before Mooring came can still be edited and deleted.
     - name: opts-in
       expression: >-
-        object.metadata.?annotations[?"kubernetes.azure.com/static-gateway-configuration"].hasValue() &&
-        (oldObject == null || !oldObject.metadata.?annotations[?"kubernetes.azure.com/static-gateway-configuration"].hasValue())
+        {{ include "mooring.namesGateway" "object" }} &&
+        (oldObject == null || !{{ include "mooring.namesGateway" "oldObject" }})
   validations:
     - expression: "!object.spec.?hostNetwork.orValue(false)"
       message: a hostNetwork pod cannot use a static gateway, because it has no network of its own and would leave from its node's address
-    - expression: >-
-        object.spec.?os.?name.orValue("") != "windows" &&
-        object.spec.?nodeSelector[?"kubernetes.io/os"].orValue("") != "windows"
+    - expression: "!{{ include "mooring.isWindows" . }}"
       message: a Windows pod cannot use a static gateway, because Mooring runs only on Linux nodes
 {{- range list "mooring-own-node" "mooring-pods" }}
 ---

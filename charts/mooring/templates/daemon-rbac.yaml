@@ -13,7 +13,8 @@ metadata:
   labels:
     {{- include "mooring.labels" . | nindent 4 }}
 rules:
-  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  # It gets a pod and its namespace to confirm that a default no longer applies.
+  - {apiGroups: [""], resources: [pods, namespaces], verbs: [get, list, watch]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}
   - apiGroups: [egressgateway.kubernetes.azure.com]
     resources: [staticgatewayconfigurations, egressnodes]

@@ -4,11 +4,15 @@ use std::{collections::VecDeque, net::Ipv4Addr};
 
 use anyhow::{Context, ensure};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
-use kube::{Api, Client, ResourceExt, api::PostParams};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ListParams, PostParams},
+};
 use mooring_crds::{
     GatewayRef,
+    choice::Choice,
     names::GATEWAY_ANNOTATION,
-    node::{GRANT_ADDRESSES, Request},
+    node::{GRANT_ADDRESSES, Grant, Request},
 };
 use tokio::sync::Mutex;
 
@@ -19,23 +23,48 @@ const CURSOR: &str = "mooring-grants";
 /// One API write reserves this many addresses. The range has 61,000 such blocks.
 const BLOCK: u32 = 4096;
 
-/// Checks the pod that `node`'s daemon names as evidence.
-pub async fn check(client: &Client, node: &str, request: &Request) -> anyhow::Result<()> {
+/// Checks the pod that `node`'s daemon names as evidence. Returns the grant's `namespace`.
+pub async fn check(client: &Client, world: &World, node: &str, request: &Request) -> anyhow::Result<Option<String>> {
     let Request { gateway, pod_namespace: namespace, pod_name: name } = request;
-    ensure!(*namespace == gateway.namespace, "a pod in {namespace:?} may not use it");
-    // The name goes into a URL, and pods are named by the same rule as gateways.
-    ensure!(format!("{namespace}/{name}").parse::<GatewayRef>().is_ok(), "{name:?} is not a pod's name");
+    // The names go into a URL, and pods are named by the same rule as gateways.
+    ensure!(
+        format!("{namespace}/{name}").parse::<GatewayRef>().is_ok(),
+        "{name:?} in {namespace:?} is not a pod's name"
+    );
     let pod = Api::<Pod>::namespaced(client.clone(), namespace).get_opt(name).await?;
-    let pod = pod.with_context(|| format!("the pod {name} does not exist"))?;
-    let named =
-        pod.annotations().get(GATEWAY_ANNOTATION).and_then(|value| GatewayRef::from_annotation(namespace, value).ok());
-    ensure!(named.as_ref() == Some(gateway), "the pod {name} does not name it");
-    let spec = pod.spec.unwrap_or_default();
-    ensure!(spec.node_name.as_deref() == Some(node), "the pod {name} is not on this node");
-    ensure!(spec.host_network != Some(true), "the pod {name} uses the host's network");
-    let phase = pod.status.and_then(|status| status.phase);
-    ensure!(!matches!(phase.as_deref(), Some("Succeeded" | "Failed")), "the pod {name} has ended");
+    earns(world, node, gateway, &pod.with_context(|| format!("the pod {name} does not exist"))?)
+}
+
+/// Ends each of `node`'s grants whose namespace is no longer allowed, unless the pod of an allowed one needs it. That pod's
+/// connections must not notice, so the grant keeps its address; the daemon cuts the others off.
+pub async fn review(client: &Client, world: &World, node: &str, grants: &mut Vec<Grant>) -> anyhow::Result<()> {
+    let doubtful =
+        |grant: &Grant| grant.namespace.as_ref().is_some_and(|namespace| !world.admits(&grant.gateway, namespace));
+    let doubted: Vec<_> = grants.iter().filter(|grant| doubtful(grant)).map(|grant| grant.address).collect();
+    if doubted.is_empty() {
+        return Ok(());
+    }
+    let pods =
+        Api::<Pod>::all(client.clone()).list(&ListParams::default().fields(&format!("spec.nodeName={node}"))).await?;
+    grants.retain_mut(|grant| {
+        let earned = || pods.iter().find_map(|pod| earns(world, node, &grant.gateway, pod).ok());
+        !doubted.contains(&grant.address) || earned().map(|namespace| grant.namespace = namespace).is_some()
+    });
     Ok(())
+}
+
+fn earns(world: &World, node: &str, gateway: &GatewayRef, pod: &Pod) -> anyhow::Result<Option<String>> {
+    let (namespace, name) = (pod.namespace().unwrap_or_default(), pod.name_any());
+    ensure!(world.admits(gateway, &namespace), "a pod in {namespace} may not use it");
+    let own = pod.annotations().get(GATEWAY_ANNOTATION).map(String::as_str);
+    let choice = Choice::read(&namespace, own, world.default_of(&namespace).as_ref());
+    ensure!(choice.is_ok_and(|choice| choice.gateways.contains(gateway)), "the pod {name} does not name it");
+    let spec = pod.spec.as_ref().filter(|spec| spec.node_name.as_deref() == Some(node));
+    let spec = spec.with_context(|| format!("the pod {name} is not on this node"))?;
+    ensure!(spec.host_network != Some(true), "the pod {name} uses the host's network");
+    let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
+    ensure!(!matches!(phase, Some("Succeeded" | "Failed")), "the pod {name} has ended");
+    Ok(Some(namespace).filter(|namespace| *namespace != gateway.namespace))
 }
 
 /// Hands out grant addresses in order, through restarts, so that a freed one rests until the whole range has been used.

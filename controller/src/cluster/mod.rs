@@ -1,5 +1,6 @@
 //! The Kubernetes side: watches that feed the world, and writers that make the cluster match it.
 
+mod defaults;
 mod discovery;
 mod gateways;
 mod grants;
@@ -11,7 +12,7 @@ pub mod webhook;
 
 use std::net::IpAddr;
 
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1::{Namespace, Node};
 use kube::{Api, Client, ResourceExt, core::DeserializeGuard};
 use mooring_crds::{EgressNode, StaticGatewayConfiguration};
 use tokio::sync::Barrier;
@@ -32,14 +33,17 @@ pub struct Replica {
 /// Does the leader's work, starting from no knowledge. It spawns nothing, so dropping it stops all of that work.
 pub async fn lead(replica: &Replica, settings: &Settings, azure: &Azure) {
     let (world, client) = (&World::new(settings.clone()), &replica.client);
-    // Whatever is not in the world counts as gone, so nothing acts before each of the three kinds has been listed.
-    let listed = &Barrier::new(4);
+    // Whatever is not in the world counts as gone, so nothing acts before each of the four kinds has been listed.
+    let listed = &Barrier::new(5);
     let gateways =
         watch::mirror(Api::all(client.clone()), listed, StaticGatewayConfiguration::reference, |key, gateway| {
             world.set_gateway(key, gateway);
         });
     let nodes = watch::mirror(Api::all(client.clone()), listed, Node::name_any, |name, node| {
         world.set_node(name, node.map(Into::into))
+    });
+    let namespaces = watch::mirror(Api::all(client.clone()), listed, Namespace::name_any, |name, namespace| {
+        world.set_namespace(name, namespace.map(Into::into))
     });
     let egress_nodes =
         watch::mirror(Api::all(client.clone()), listed, DeserializeGuard::<EgressNode>::name_any, |name, node| {
@@ -59,11 +63,12 @@ pub async fn lead(replica: &Replica, settings: &Settings, azure: &Azure) {
             discovery::run(replica, world),
             gateways::run(replica, world),
             nodes::run(client, world),
+            defaults::run(client, world),
             guard::run(client, world),
             pool::run(world, azure)
         )
     };
-    tokio::join!(gateways, nodes, egress_nodes, work);
+    tokio::join!(gateways, nodes, namespaces, egress_nodes, work);
 }
 
 /// Passes over a write that lost to a newer version of the object: its watch event brings another turn.

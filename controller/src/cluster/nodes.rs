@@ -33,14 +33,14 @@ pub async fn run(client: &Client, world: &World) {
             return Ok(());
         }
         // One refused request holds up no other; it is looked at again later, like any failure.
-        let mut refusal = Ok(());
+        let mut refusal = grants::review(client, world, &name, &mut desired.spec.grants).await;
         for request in std::mem::take(&mut desired.unanswered) {
             let granted = async {
-                grants::check(client, &name, &request).await?;
-                addresses.next(world).await
+                let namespace = grants::check(client, world, &name, &request).await?;
+                anyhow::Ok(Grant { gateway: request.gateway.clone(), address: addresses.next(world).await?, namespace })
             };
             match granted.await {
-                Ok(address) => desired.spec.grants.push(Grant { gateway: request.gateway, address }),
+                Ok(grant) => desired.spec.grants.push(grant),
                 Err(error) => refusal = Err(error.context(format!("no grant for {}", request.gateway))),
             }
         }

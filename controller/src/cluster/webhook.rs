@@ -1,4 +1,4 @@
-//! Admission that keeps annotated pods off nodes whose CNI chain lacks the plugin. Every replica serves it.
+//! Admission that keeps pods with gateways off nodes whose CNI chain lacks the plugin. Every replica serves it.
 
 use std::{net::TcpListener, time::Duration};
 
@@ -14,7 +14,10 @@ use k8s_openapi::{
     api::{admissionregistration::v1::MutatingWebhookConfiguration, core::v1::Secret},
 };
 use kube::{Api, Client, api::PostParams};
-use mooring_crds::names::{GATEWAY_ANNOTATION, NODE_READY_LABEL};
+use mooring_crds::{
+    choice::NamespaceDefault,
+    names::{DEFAULTED_ANNOTATION, GATEWAY_ANNOTATION, HAS_DEFAULT_LABEL, NODE_READY_LABEL},
+};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
@@ -27,7 +30,10 @@ const INTERVAL: Duration = Duration::from_secs(10);
 pub async fn serve(client: &Client, listener: TcpListener) -> anyhow::Result<()> {
     let (certificate, key) = establish(client).await;
     let tls = RustlsConfig::from_pem(certificate, key).await.context("the webhook's Secret")?;
-    let routes = Router::new().route("/pods", post(review)).route("/readyz", get(async || "ok"));
+    let routes = Router::new()
+        .route("/pods", post(async |body| review(body, place)))
+        .route("/namespaces", post(async |body| review(body, label)))
+        .route("/readyz", get(async || "ok"));
     listener.set_nonblocking(true)?;
     let server = axum_server::from_tcp_rustls(listener, tls.clone())?.serve(routes.into_make_service());
     let renew = async {
@@ -87,15 +93,28 @@ async fn try_to_establish(client: &Client) -> anyhow::Result<(Vec<u8>, Vec<u8>)>
     Ok((certificate, key))
 }
 
-async fn review(Json(review): Json<Value>) -> Json<Value> {
-    let pod = &review["request"]["object"];
-    let mut response = json!({"uid": review["request"]["uid"], "allowed": true});
-    if pod["metadata"]["annotations"][GATEWAY_ANNOTATION].is_string() {
-        let mut selector = pod["spec"]["nodeSelector"].as_object().cloned().unwrap_or_default();
-        selector.insert(NODE_READY_LABEL.into(), "true".into());
-        let patch = json!([{"op": "add", "path": "/spec/nodeSelector", "value": selector}]);
-        response["patchType"] = "JSONPatch".into();
-        response["patch"] = BASE64_STANDARD.encode(patch.to_string()).into();
-    }
+/// Allows the request, with the patch that `change` makes for its object. The configuration says which objects come here.
+fn review(Json(review): Json<Value>, change: fn(&Value) -> Vec<Value>) -> Json<Value> {
+    let patch = BASE64_STANDARD.encode(json!(change(&review["request"]["object"])).to_string());
+    let response = json!({"uid": review["request"]["uid"], "allowed": true, "patchType": "JSONPatch", "patch": patch});
     Json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
+}
+
+fn place(pod: &Value) -> Vec<Value> {
+    let defaulted = pod["metadata"]["annotations"][GATEWAY_ANNOTATION].is_null();
+    let mark = defaulted.then(|| flag(pod, "/metadata/annotations", DEFAULTED_ANNOTATION, true));
+    [flag(pod, "/spec/nodeSelector", NODE_READY_LABEL, true)].into_iter().chain(mark).collect()
+}
+
+fn label(namespace: &Value) -> Vec<Value> {
+    let annotations = serde_json::from_value(namespace["metadata"]["annotations"].clone()).unwrap_or_default();
+    vec![flag(namespace, "/metadata/labels", HAS_DEFAULT_LABEL, NamespaceDefault::of(&annotations).is_some())]
+}
+
+/// The patch that sets `key` to `true` in a map that may be missing, or takes it out.
+fn flag(object: &Value, path: &str, key: &str, on: bool) -> Value {
+    let mut map = object.pointer(path).and_then(Value::as_object).cloned().unwrap_or_default();
+    map.remove(key);
+    map.extend(on.then(|| (key.into(), "true".into())));
+    json!({"op": "add", "path": path, "value": map})
 }

@@ -88,7 +88,7 @@ impl World {
 impl State {
     /// Fills in the pools, the prefix and the addresses, and returns the worst problem with them.
     fn describe(&self, gateway: &Gateway, status: &mut GatewayStatus) -> Option<Problem> {
-        let mut problem = gateway.spec.excluded().err().map(|error| Reason::InvalidSpec.because(error.to_string()));
+        let mut problem = gateway.spec.routes().err().map(|error| Reason::InvalidSpec.because(error.to_string()));
         let (mut addresses, mut whole) = (Vec::new(), true);
         for pool in home(gateway).into_iter().chain(previous(gateway)) {
             let Some(outcome) = self.outcome(&pool, gateway).filter(|_| self.reports[&pool].failure.is_none()) else {
@@ -177,7 +177,7 @@ impl State {
         let serving = posts.iter().filter(|(_, _, serves)| *serves).count();
         let ready = serving > 0
             && gateway.metadata.deletion_timestamp.is_none()
-            && gateway.spec.excluded().is_ok()
+            && gateway.spec.routes().is_ok()
             && !status.egress_ip_prefix.is_empty()
             && !status.cluster_cidrs.is_empty();
         if !ready || serving < status.addresses.iter().filter(|address| address.node.is_some()).count() {

@@ -3,6 +3,7 @@
 //! Watches and pool reconciles put facts in. Each fact marks only the objects that it can change.
 
 mod gateway;
+mod namespace;
 mod node;
 mod pools;
 mod queue;
@@ -15,6 +16,7 @@ use std::{
 
 pub use gateway::{FINALIZER, Step};
 use mooring_crds::{EgressNode, GatewayRef, StaticGatewayConfiguration as Gateway};
+pub use namespace::Namespace;
 pub use node::{Desired, Node};
 pub use queue::Queue;
 pub use ranges::Discovered;
@@ -42,6 +44,7 @@ pub struct World {
 struct State {
     gateways: BTreeMap<GatewayRef, Arc<Gateway>>,
     nodes: BTreeMap<String, Arc<Node>>,
+    namespaces: BTreeMap<String, Arc<Namespace>>,
     egress_nodes: BTreeMap<String, Arc<EgressNode>>,
     /// The nodes of every pool, gateway pool or not.
     pools: BTreeMap<PoolId, BTreeSet<String>>,
@@ -95,9 +98,11 @@ impl World {
             gateway.metadata.managed_fields = None;
         }
         let mut state = self.state();
-        let was_live = state.is_live(reference);
+        let terms =
+            |state: &State| (state.is_live(reference), state.gateways.get(reference).map(|known| known.spec.consent()));
+        let before = terms(&state);
         put(&mut state.gateways, reference, gateway);
-        if was_live != state.is_live(reference) {
+        if before != terms(&state) {
             let asking = state
                 .egress_nodes
                 .iter()

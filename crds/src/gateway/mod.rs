@@ -1,10 +1,13 @@
 //! `StaticGatewayConfiguration`: the gateway that users ask for, and what became of it.
 
+mod consent;
+mod quantity;
 mod rules;
 mod status;
 
 use std::{collections::BTreeMap, net::IpAddr, net::Ipv4Addr};
 
+pub use consent::{AllowedNamespaces, Consent, FromNamespaces};
 use ipnet::IpNet;
 use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
@@ -15,6 +18,8 @@ use crate::GatewayRef;
 
 /// The most entries in `excludeCidrs`. The API server's budget for validation rules allows little more.
 pub const MAX_EXCLUDED: usize = 4096;
+/// The most entries in `destinationCidrs`, for the same reason.
+pub const MAX_DESTINATIONS: usize = 4096;
 /// Longer than any Azure resource id that Mooring handles: a group has at most 90 characters, a resource 80.
 const MAX_ID: usize = 400;
 
@@ -35,6 +40,7 @@ const MAX_ID: usize = 400;
     printcolumn = r#"{"name":"Group","type":"string","priority":1,"jsonPath":".status.pool.resourceGroup"}"#,
     printcolumn = r#"{"name":"Reclaim","type":"string","priority":1,"jsonPath":".spec.reclaimPolicy"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    validation = rules::name(),
     validation = rules::keeps_size("publicIpPrefixSize"),
     validation = rules::keeps_size("gatewayVmssProfile.publicIpPrefixSize"),
     validation = rules::keeps_prefix(),
@@ -90,8 +96,22 @@ pub struct GatewaySpec {
     /// The exceptions to defaultRoute: the ranges that bypass the gateway under staticEgressGateway, and the only
     /// ranges that use it under azureNetworking. The cluster's own ranges never use the gateway.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(schema_with = "rules::ranges")]
+    #[schemars(schema_with = "rules::excluded")]
     pub exclude_cidrs: Vec<String>,
+    /// If given, only these ranges use the gateway, less those in excludeCidrs. Of a pod's several gateways, the one
+    /// with the longest matching range wins.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "rules::destinations")]
+    pub destination_cidrs: Vec<String>,
+    /// The other namespaces whose pods may use the gateway, as NAMESPACE/NAME. Its own always may. Taking a namespace
+    /// out cuts its pods' connections.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub allowed_namespaces: Option<AllowedNamespaces>,
+    /// The most bits a second that each gateway node carries for this gateway in each direction, as a quantity from 1M
+    /// to 1T. All pods on all workers share it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "rules::bandwidth")]
+    pub bandwidth_limit: Option<serde_json::Value>,
     /// Whether the pods' egress NetworkPolicies apply to traffic through the gateway. Turn it off where the allow
     /// rules live in another policy engine's resources.
     #[serde(default = "yes")]
@@ -170,8 +190,31 @@ fn parse_list<T>(
 
 impl GatewaySpec {
     /// The ranges of `excludeCidrs`.
-    pub fn excluded(&self) -> Result<Vec<IpNet>, BadEntry> {
+    fn excluded(&self) -> Result<Vec<IpNet>, BadEntry> {
         parse_ranges("spec.excludeCidrs", &self.exclude_cidrs)
+    }
+
+    /// The ranges that use the gateway, and the exceptions within them.
+    pub fn routes(&self) -> Result<(Vec<IpNet>, Vec<IpNet>), BadEntry> {
+        let (only, listed) = (parse_ranges("spec.destinationCidrs", &self.destination_cidrs)?, self.excluded()?);
+        Ok(match self.default_route {
+            _ if !only.is_empty() => (only, listed),
+            DefaultRoute::StaticEgressGateway => {
+                (vec![IpNet::V4(Default::default()), IpNet::V6(Default::default())], listed)
+            }
+            DefaultRoute::AzureNetworking => (listed, Vec::new()),
+        })
+    }
+
+    /// Whom `allowedNamespaces` lets in.
+    pub fn consent(&self) -> Consent {
+        self.allowed_namespaces.as_ref().map(Consent::from).unwrap_or_default()
+    }
+
+    /// `bandwidthLimit`, in bits a second. The API server has refused any that cannot be read.
+    pub fn bandwidth(&self) -> Option<u64> {
+        let limit = self.bandwidth_limit.as_ref()?;
+        limit.as_u64().or_else(|| quantity::parse(limit.as_str()?))
     }
 
     /// The addresses of `privateIpAddresses`.

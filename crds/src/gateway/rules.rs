@@ -3,7 +3,7 @@
 use kube::core::Rule;
 use schemars::{Schema, SchemaGenerator, json_schema};
 
-use super::MAX_EXCLUDED;
+use super::{MAX_DESTINATIONS, MAX_EXCLUDED};
 
 const IPV4: &str = r"((25[0-5]|(2[0-4]|1\d|[1-9])?\d)\.){3}(25[0-5]|(2[0-4]|1\d|[1-9])?\d)";
 const UNPUBLISHED: &str = "oldSelf.?status.?egressIpPrefix.orValue('') == ''";
@@ -15,6 +15,10 @@ fn rule(expression: impl Into<String>, message: impl AsRef<str>) -> Rule {
 /// Matches `pattern` or nothing, between any spaces.
 fn matches(pattern: &str, message: impl AsRef<str>) -> [Rule; 1] {
     [rule(format!(r"self.matches(r'^\s*({pattern})?\s*$')"), message)]
+}
+
+pub fn name() -> Rule {
+    rule("self.metadata.name != 'none'", "a gateway cannot be named none: in a pod's annotation that means no gateway")
 }
 
 pub fn spec() -> Vec<Rule> {
@@ -42,6 +46,12 @@ pub fn spec() -> Vec<Rule> {
             format!("!{set} || !has(self.privateIpAddresses) || size(self.privateIpAddresses) == 0"),
             "privateIpAddresses needs a pool of virtual machines, and gatewayVmssProfile names a scale set",
         ),
+        rule(
+            "self.defaultRoute != 'azureNetworking' || !has(self.destinationCidrs) || size(self.destinationCidrs) == 0 \
+             || !has(self.excludeCidrs) || size(self.excludeCidrs) == 0",
+            "under defaultRoute: azureNetworking, excludeCidrs would also list destinations. Give only \
+             destinationCidrs, or leave defaultRoute out to make excludeCidrs their exceptions",
+        ),
     ]
 }
 
@@ -56,13 +66,79 @@ pub fn azure_name(field: &str) -> [Rule; 1] {
     matches(r"[-\pL\pN_.()]*[-\pL\pN_()]", format!("{field} must be an Azure name: letters, digits and - _ . ( )"))
 }
 
-pub fn ranges(_: &mut SchemaGenerator) -> Schema {
+pub fn excluded(_: &mut SchemaGenerator) -> Schema {
+    ranges("excludeCidrs", MAX_EXCLUDED)
+}
+
+pub fn destinations(_: &mut SchemaGenerator) -> Schema {
+    ranges("destinationCidrs", MAX_DESTINATIONS)
+}
+
+fn ranges(field: &str, limit: usize) -> Schema {
     let pattern = format!(r"{IPV4}(/(3[0-2]|[12]?\d))?|[\da-fA-F]*:[\da-fA-F:.]+(/(12[0-8]|(1[01]|[1-9])?\d))?");
-    let rules = matches(&pattern, "each entry of excludeCidrs must be one address range, such as 203.0.113.0/24");
+    let rules = matches(&pattern, format!("each entry of {field} must be one address range, such as 203.0.113.0/24"));
     json_schema!({
         "type": "array",
-        "maxItems": MAX_EXCLUDED,
+        "maxItems": limit,
         "items": {"type": "string", "maxLength": 50, "x-kubernetes-validations": rules},
+    })
+}
+
+pub fn bandwidth(_: &mut SchemaGenerator) -> Schema {
+    let within = |text: &str| {
+        format!("!quantity({text}).isLessThan(quantity('1M')) && !quantity({text}).isGreaterThan(quantity('1T'))")
+    };
+    let expression = format!(
+        "type(self) == int ? self >= 1000000 && self <= 1000000000000 : self.trim() == '' || isQuantity(self.trim()) && {}",
+        within("self.trim()")
+    );
+    let message =
+        "bandwidthLimit must be bits a second as a quantity from 1M to 1T, such as 100M or 1.5G (m means milli)";
+    json_schema!({"x-kubernetes-int-or-string": true, "x-kubernetes-validations": [rule(expression, message)]})
+}
+
+pub fn allowed_namespaces() -> [Rule; 1] {
+    [rule("self.from != 'Selector' || has(self.selector)", "allowedNamespaces needs a selector under from: Selector")]
+}
+
+/// A label selector. The built-in type's schema would accept any operator.
+pub fn selector(_: &mut SchemaGenerator) -> Schema {
+    let valued = "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)";
+    json_schema!({
+        "type": "object",
+        "x-kubernetes-map-type": "atomic",
+        "properties": {
+            "matchLabels": {
+                "description": "Labels that the namespace must have.",
+                "type": "object",
+                "maxProperties": 64,
+                "additionalProperties": {"type": "string", "maxLength": 63},
+            },
+            "matchExpressions": {
+                "description": "Requirements that the namespace's labels must all meet.",
+                "type": "array",
+                "maxItems": 64,
+                "items": {
+                    "type": "object",
+                    "required": ["key", "operator"],
+                    "x-kubernetes-validations": [rule(valued, "In and NotIn need values, and the other operators take none")],
+                    "properties": {
+                        "key": {"description": "The label.", "type": "string", "maxLength": 317},
+                        "operator": {
+                            "description": "How the label relates to the values.",
+                            "type": "string",
+                            "enum": ["In", "NotIn", "Exists", "DoesNotExist"],
+                        },
+                        "values": {
+                            "description": "The values, for In and NotIn.",
+                            "type": "array",
+                            "maxItems": 4096,
+                            "items": {"type": "string", "maxLength": 63},
+                        },
+                    },
+                },
+            },
+        },
     })
 }
 

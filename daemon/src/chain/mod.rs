@@ -3,6 +3,7 @@
 //! A list is edited in place. A copy would go stale when the primary CNI changes its file, and stay so on a node that
 //! missed the uninstall. Only a single-plugin file, which cannot hold a chain, gets a list beside it that sorts first.
 
+mod defaults;
 mod edit;
 
 use std::{
@@ -20,6 +21,7 @@ use mooring_cni::PLUGIN;
 use tokio::task::block_in_place;
 use tracing::info;
 
+use self::defaults::Defaults;
 use crate::{
     node::Node,
     store::{if_present, replace},
@@ -45,7 +47,9 @@ impl Chain {
     pub async fn maintain(&self, node: Arc<Node>) -> Result<()> {
         let plugin = fs::read(&self.plugin).with_context(|| format!("cannot read {}", self.plugin.display()))?;
         let mut events = Inotify::init()?.into_event_stream([0; 4096])?.ready_chunks(64);
+        let mut namespaces = node.cluster.namespaces.clone();
         loop {
+            let defaults = namespaces.borrow_and_update().as_ref().map(Defaults::of);
             let outcome = block_in_place(|| {
                 let changes = WatchMask::CLOSE_WRITE | WatchMask::MOVE | WatchMask::DELETE | WatchMask::CREATE;
                 for directory in [&self.bin_dir, &self.conf_dir] {
@@ -55,11 +59,19 @@ impl Chain {
                         .add(directory, changes)
                         .with_context(|| directory.display().to_string())?;
                 }
-                self.install(&plugin)
+                let written = defaults.as_ref().map_or(Ok(()), |defaults| defaults.write(&self.bin_dir));
+                self.install(&plugin).and(written)
             });
             let chained = node.report.outcome("CNI chain", outcome).is_some();
-            node.report.set("chain", move |status| status.chained = chained);
-            let _ = tokio::time::timeout(RECHECK, events.next()).await;
+            // A new node is not ready for pods until its plugin knows the defaults.
+            if let Some(Defaults { digest, .. }) = defaults {
+                node.report.set("chain", move |status| (status.chained, status.defaults) = (chained, digest.clone()));
+            }
+            tokio::select! {
+                _ = events.next() => {}
+                _ = namespaces.changed() => {}
+                () = tokio::time::sleep(RECHECK) => {}
+            }
         }
     }
 
@@ -95,9 +107,10 @@ impl Chain {
         Ok(())
     }
 
-    /// Deletes the plugin from the node.
+    /// Deletes the plugin and its file from the node.
     pub fn remove_plugin(&self) -> Result<()> {
-        Ok(if_present(fs::remove_file(self.bin_dir.join(PLUGIN))).map(drop)?)
+        let remove = |name| if_present(fs::remove_file(self.bin_dir.join(name))).map(drop);
+        Ok([PLUGIN, mooring_cni::defaults::FILE].into_iter().try_for_each(remove)?)
     }
 
     /// Our lists and other people's files, each in order.

@@ -11,7 +11,8 @@ use super::objects::OptedIn;
 
 /// Publishes warnings without making the caller wait for the API server.
 pub struct Events {
-    recorder: Recorder,
+    client: Client,
+    reporter: Reporter,
     node: String,
 }
 
@@ -19,7 +20,7 @@ impl Events {
     /// For the node of that name.
     pub fn new(client: Client, node: &str) -> Self {
         let reporter = Reporter { controller: "mooring-daemon".into(), instance: Some(node.into()) };
-        Self { recorder: Recorder::new(client, reporter), node: node.into() }
+        Self { client, reporter, node: node.into() }
     }
 
     /// Warns the owner of a pod.
@@ -41,7 +42,8 @@ impl Events {
         let object = ObjectReference { api_version: Some("v1".into()), kind: Some(kind.into()), ..object };
         let (reason, action) = (reason.into(), "Route".into());
         let event = Event { type_: EventType::Warning, reason, note: Some(note), action, secondary: None };
-        let recorder = self.recorder.clone();
+        // One that has seen this reason before would only count the event, and keep the old note.
+        let recorder = Recorder::new(self.client.clone(), self.reporter.clone());
         tokio::spawn(async move {
             if let Err(error) = recorder.publish(&event, &object).await {
                 warn!(%error, "cannot publish an event");

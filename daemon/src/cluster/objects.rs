@@ -10,51 +10,74 @@ use k8s_openapi::api::core::v1 as core;
 use kube::ResourceExt;
 use mooring_crds::{
     EgressNode, GatewayRef, StaticGatewayConfiguration,
-    gateway::{DefaultRoute, READY, parse_ranges},
+    choice::{Choice, NamespaceDefault},
+    gateway::{Consent, READY, parse_ranges},
     names::{GATEWAY_ANNOTATION, GATEWAY_ROLE_LABEL, ROTATE_KEYS_ANNOTATION},
     node::{EgressNodeSpec, EgressNodeStatus, GRANT_ADDRESSES, Grant},
 };
 use serde::{Deserialize, Serialize};
 
-use crate::pod::Routing;
+use crate::pod::Destinations;
 
 /// On the API's copy of a static pod: the UID by which kubelet and the runtime know it.
 const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
 
-/// A pod on this node that has a network of its own and has not finished.
+/// A pod on this node that has a network of its own and has not finished, as the API server lists it.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Listed {
+    pub namespace: String,
+    pub name: String,
+    labels: Arc<BTreeMap<String, String>>,
+    annotation: Option<String>,
+}
+
+/// Such a pod, with its namespace's default taken into account.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Pod {
     Plain,
     OptedIn(Arc<OptedIn>),
 }
 
-/// A pod with the annotation.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+/// A pod that uses gateways.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OptedIn {
     pub namespace: String,
     pub name: String,
-    pub labels: BTreeMap<String, String>,
-    /// The gateway, or why the annotation names none.
-    pub gateway: Result<GatewayRef, String>,
+    pub labels: Arc<BTreeMap<String, String>>,
+    /// The gateways, or why the annotation names none.
+    pub gateways: Result<Vec<GatewayRef>, String>,
+    /// Whether that annotation is the namespace's.
+    pub defaulted: bool,
 }
 
-impl Pod {
-    pub(super) fn read(pod: core::Pod) -> (String, Option<Self>) {
+impl Listed {
+    pub fn read(pod: core::Pod) -> (String, Option<Self>) {
         let uid = pod.annotations().get(MIRROR_ANNOTATION).cloned().or(pod.uid()).unwrap_or_default();
         let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
         let on_host = pod.spec.as_ref().is_some_and(|spec| spec.host_network == Some(true));
-        if on_host || matches!(phase, Some("Succeeded" | "Failed")) {
-            return (uid, None);
-        }
-        let Some(annotation) = pod.annotations().get(GATEWAY_ANNOTATION) else { return (uid, Some(Self::Plain)) };
-        let namespace = pod.namespace().unwrap_or_default();
-        let gateway = GatewayRef::from_annotation(&namespace, annotation)
-            .map_err(|error| format!("the annotation {GATEWAY_ANNOTATION} is wrong: {error}"));
-        let pod = OptedIn { namespace, name: pod.name_any(), labels: pod.labels().clone(), gateway };
-        (uid, Some(Self::OptedIn(Arc::new(pod))))
+        let listed = (!on_host && !matches!(phase, Some("Succeeded" | "Failed"))).then(|| Self {
+            namespace: pod.namespace().unwrap_or_default(),
+            name: pod.name_any(),
+            labels: pod.labels().clone().into(),
+            annotation: pod.annotations().get(GATEWAY_ANNOTATION).cloned(),
+        });
+        (uid, listed)
     }
 
-    /// The details, if the pod has the annotation.
+    pub fn within(&self, namespace: &Namespace) -> Pod {
+        let (gateways, defaulted) =
+            match Choice::read(&self.namespace, self.annotation.as_deref(), namespace.default.as_ref()) {
+                Ok(choice) if choice.gateways.is_empty() => return Pod::Plain,
+                Ok(choice) => (Ok(choice.gateways), choice.defaulted),
+                Err(error) => (Err(error.to_string()), error.defaulted),
+            };
+        let Self { namespace, name, labels, .. } = self.clone();
+        Pod::OptedIn(OptedIn { namespace, name, labels, gateways, defaulted }.into())
+    }
+}
+
+impl Pod {
+    /// The details, if the pod uses gateways.
     pub fn opted_in(&self) -> Option<&Arc<OptedIn>> {
         match self {
             Self::OptedIn(pod) => Some(pod),
@@ -63,11 +86,28 @@ impl Pod {
     }
 }
 
-/// A gateway, as a worker sees it.
+/// What decides which gateways a namespace's pods use, and may use.
+#[derive(Debug, PartialEq)]
+pub struct Namespace {
+    pub labels: BTreeMap<String, String>,
+    pub default: Option<NamespaceDefault>,
+}
+
+impl Namespace {
+    pub(super) fn read(namespace: core::Namespace) -> (String, Option<Self>) {
+        let (name, default) = (namespace.name_any(), NamespaceDefault::of(namespace.annotations()));
+        (name, Some(Self { labels: namespace.metadata.labels.unwrap_or_default(), default }))
+    }
+}
+
+/// A gateway, as a node sees it.
 #[derive(Debug, PartialEq)]
 pub struct Gateway {
-    /// It is missing until the controller has published the cluster's ranges.
-    pub routing: Option<Arc<Routing>>,
+    /// They are missing until the controller has published the cluster's ranges.
+    pub destinations: Option<Arc<Destinations>>,
+    pub consent: Consent,
+    /// Its limit, in bits a second.
+    pub bandwidth: Option<u64>,
     pub enforces_policy: bool,
     /// Why it is not ready, if it is not.
     pub unready: Option<String>,
@@ -81,23 +121,22 @@ impl Gateway {
             Some(ready) => Some(ready.message.clone()),
             None => Some("the controller has not looked at it yet".into()),
         };
-        let routing = match gateway
-            .spec
-            .excluded()
-            .and_then(|listed| Ok((listed, parse_ranges("status.clusterCidrs", &status.cluster_cidrs)?)))
+        let spec = &gateway.spec;
+        let destinations = match spec
+            .routes()
+            .and_then(|routes| Ok((routes, parse_ranges("status.clusterCidrs", &status.cluster_cidrs)?)))
         {
             Ok((_, cluster)) if cluster.is_empty() => None,
-            Ok((listed, cluster)) => Some(match gateway.spec.default_route {
-                DefaultRoute::StaticEgressGateway => Routing::all_but(listed, cluster),
-                DefaultRoute::AzureNetworking => Routing::only(listed, cluster),
-            }),
+            Ok(((targets, excluded), cluster)) => {
+                Some(Destinations { targets: targets.into_iter().collect(), excluded, cluster }.into())
+            }
             Err(error) => {
                 unready = Some(error.to_string());
                 None
             }
         };
-        let enforces_policy = gateway.spec.enforce_network_policy;
-        (gateway.reference(), Some(Self { routing: routing.map(Arc::new), enforces_policy, unready }))
+        let (consent, bandwidth, enforces_policy) = (spec.consent(), spec.bandwidth(), spec.enforce_network_policy);
+        (gateway.reference(), Some(Self { destinations, consent, bandwidth, enforces_policy, unready }))
     }
 }
 

@@ -120,6 +120,7 @@ impl Role {
         let node = self.node.clone();
         let (mut own, mut sightings, mut crowded) =
             (node.cluster.own.clone(), self.sightings.subscribe(), self.crowded.subscribe());
+        let mut gateways = node.cluster.gateways.clone();
         let mut helpers = JoinSet::new();
         helpers.spawn(echo::run(node.clone(), netns.clone(), self.sightings.clone()));
         helpers.spawn(share::guard(node.clone(), netns.clone(), "nat", self.crowded.clone()));
@@ -131,6 +132,7 @@ impl Role {
                 tokio::select! {
                     () = tokio::time::sleep_until(due) => break,
                     _ = own.changed() => break,
+                    _ = gateways.changed() => break,
                     _ = sightings.changed() => break,
                     _ = crowded.changed() => break,
                     _ = self.workers.changed() => {}
@@ -158,8 +160,13 @@ impl Role {
         let usable = |address: &EgressAddress| {
             sightings.of(address) == address.public_ip || own.as_ref().is_some_and(|own| own.spec.echo_url.is_none())
         };
-        let known = own.as_ref().filter(|_| self.workers.borrow().is_some());
-        let replanned = known.map(|own| self.replan(Addresses::new(&own.spec.addresses, usable).into()));
+        let gateways = self.node.cluster.gateways.borrow();
+        let addresses = own.as_ref().zip(gateways.as_ref()).filter(|_| self.workers.borrow().is_some());
+        let addresses =
+            addresses.map(|(own, gateways)| Addresses::new(&own.spec.addresses, usable).limited_by(gateways));
+        drop(gateways);
+        let known = own.as_ref().filter(|_| addresses.is_some());
+        let replanned = addresses.map(|addresses| self.replan(addresses.into()));
         let published = own.as_ref().and_then(|own| own.status.gateway.as_ref());
         if self.keys.confirm(published.map(|status| &status.public_key))? {
             self.nat.close();

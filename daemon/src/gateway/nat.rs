@@ -45,6 +45,8 @@ pub struct Nat {
     device: Option<Device>,
     /// Present while the table and the peers are known to follow the plan.
     settled: Option<Settled>,
+    /// The limits that both links were last given, if that is known.
+    shaped: Option<Vec<u64>>,
 }
 
 struct Settled {
@@ -56,7 +58,7 @@ struct Settled {
 impl Nat {
     /// What `netns` holds is unknown at first.
     pub fn new(netns: Arc<Netns>) -> Self {
-        Self { netns, table: Table::new(NfFamily::IP), wire: Wire::new(), device: None, settled: None }
+        Self { netns, table: Table::new(NfFamily::IP), wire: Wire::new(), device: None, settled: None, shaped: None }
     }
 
     /// Stops using the device, so that the next [`Self::sync`] opens it with its key.
@@ -124,6 +126,12 @@ impl Nat {
         inside.sync_routes(&present, &routes.into())?;
         let selectors = [Selector::Mark { value: OUTWARD, mask: OUTWARD }, Selector::BoundTo(WIRE)];
         inside.sync_rules(&selectors.map(|selector| Rule { priority: AFTER_MAIN, selector, table: OUTWARD_TABLE }))?;
+
+        // A kernel that cannot shape must not stop the gateways that have no limit.
+        let limits = Vec::from_iter(plan.addresses.limits.values().copied());
+        let changed = self.shaped.as_ref() != Some(&limits);
+        let shaped = [&wire, &tunnel].into_iter().try_for_each(|link| inside.shape(link, &limits, changed));
+        self.shaped = node.report.outcome("bandwidth limits", shaped.map(|()| limits).map_err(Into::into));
 
         // Peers come last: a worker that gets in must find everything ready.
         let key = key.public_key();

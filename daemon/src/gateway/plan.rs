@@ -15,10 +15,11 @@ use serde::{Deserialize, Serialize};
 use super::OUTWARD;
 use crate::{
     addresses::{INTERNAL, PROBE, Span, local_ranges, merge, only_v4},
-    cluster::objects::Worker,
+    cluster::objects::{Gateway, Worker},
     kernel::{
         conntrack::Flow,
         nft::{Atom, Ruleset},
+        shaping,
     },
     node::mss,
 };
@@ -33,6 +34,8 @@ pub struct Addresses {
     pub all: BTreeSet<Ipv4Addr>,
     /// Those that carry their gateway's traffic.
     usable: BTreeMap<GatewayRef, Ipv4Addr>,
+    /// Those whose gateway has a limit, with its bits a second.
+    pub limits: BTreeMap<Ipv4Addr, u64>,
 }
 
 impl Addresses {
@@ -41,7 +44,14 @@ impl Addresses {
         Self {
             all: addresses.iter().map(|address| address.private_ip).collect(),
             usable: usable.map(|address| (address.gateway.clone(), address.private_ip)).collect(),
+            limits: BTreeMap::new(),
         }
+    }
+
+    /// Takes each address's limit from its gateway.
+    pub fn limited_by(self, gateways: &BTreeMap<GatewayRef, Gateway>) -> Self {
+        let limits = self.usable.iter().filter_map(|(name, address)| Some((*address, gateways.get(name)?.bandwidth?)));
+        Self { limits: limits.collect(), ..self }
     }
 }
 
@@ -155,6 +165,9 @@ impl Plan {
             }
         }
         self.addresses.all.iter().for_each(|address| rules.insert("pairs", &[Atom::Address(*address); 2]));
+        for (index, address) in self.addresses.limits.keys().enumerate() {
+            rules.map("limits", &[Atom::Address(*address)], Atom::Number(shaping::class(index)));
+        }
         node.iter().for_each(|address| rules.insert("node", &[Atom::Address(*address)]));
         rules
     }

@@ -60,6 +60,7 @@ impl Wire {
         if let Some(near) = &near {
             ensure!(!uplink.link.name.contains('"'), "the uplink's name, {:?}, has a quotation mark", uplink.link.name);
             let mut rules = Ruleset::new(include_str!("bridge.nft"))
+                .hooking([&uplink.link.name, NEAR])
                 .define("uplink", format_args!("\"{}\"", uplink.link.name))
                 .define("uplink_index", uplink.link.index)
                 .define("near", near.index)

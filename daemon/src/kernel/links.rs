@@ -7,19 +7,21 @@ use std::{
     os::fd::{AsFd, AsRawFd},
 };
 
-use futures::TryStreamExt;
 use mooring_netns::Netns;
 use nix::errno::Errno;
 use rtnetlink::{
-    AddressMessageBuilder, LinkGetRequest, LinkIpVlan, LinkUnspec, LinkVeth,
+    AddressMessageBuilder, LinkIpVlan, LinkUnspec, LinkVeth,
+    packet_core::{NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL},
     packet_route::{
-        AddressFamily,
-        address::AddressAttribute,
+        RouteNetlinkMessage::{DelAddress, DelLink, GetAddress, GetLink, NewAddress, NewLink, SetLink},
+        address::{AddressAttribute, AddressMessage},
         link::{InfoData, InfoVeth, IpVlanMode, LinkAttribute, LinkFlags, LinkMessage},
     },
 };
 
 use super::{Net, netlink::unless};
+
+const NEW: u16 = NLM_F_CREATE | NLM_F_EXCL;
 
 /// A network interface.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -64,12 +66,12 @@ pub struct End<'a> {
 impl Net {
     /// Every link.
     pub fn links(&mut self) -> io::Result<Vec<Link>> {
-        self.query_links(|request| request)
+        self.query_links(LinkMessage::default(), NLM_F_DUMP)
     }
 
     /// The link of that name, if there is one.
     pub fn link(&mut self, name: &str) -> io::Result<Option<Link>> {
-        let found = unless(Errno::ENODEV, self.query_links(|request| request.match_name(name)))?;
+        let found = unless(Errno::ENODEV, self.query_links(LinkUnspec::new_with_name(name).build(), 0))?;
         Ok(found.and_then(|mut links| links.pop()))
     }
 
@@ -80,11 +82,17 @@ impl Net {
 
     /// The link with that index.
     pub fn link_at(&mut self, index: u32) -> io::Result<Link> {
-        self.query_links(|request| request.match_index(index))?.pop().ok_or_else(|| Errno::ENODEV.into())
+        self.query_links(LinkUnspec::new_with_index(index).build(), 0)?.pop().ok_or_else(|| Errno::ENODEV.into())
     }
 
-    fn query_links(&mut self, select: impl FnOnce(LinkGetRequest) -> LinkGetRequest) -> io::Result<Vec<Link>> {
-        self.run(|net| select(net.link().get()).execute().map_ok(Link::from).try_collect())
+    fn query_links(&mut self, query: LinkMessage, flags: u16) -> io::Result<Vec<Link>> {
+        let mut links = Vec::new();
+        self.request(GetLink(query), flags, |answer| {
+            if let NewLink(link) = answer {
+                links.push(link.into());
+            }
+        })?;
+        Ok(links)
     }
 
     /// Makes a veth pair with one end here and the other in `far_netns`.
@@ -92,13 +100,13 @@ impl Net {
         let peer = LinkUnspec::new_with_name(far.name).address(far.mac.into());
         let peer = InfoData::Veth(InfoVeth::Peer(peer.setns_by_fd(far_netns.as_fd().as_raw_fd()).build()));
         let pair = LinkVeth::new(near.name, far.name).address(near.mac.into()).set_info_data(peer).build();
-        self.run(|net| net.link().add(pair).execute())
+        self.request(NewLink(pair), NEW, drop)
     }
 
     /// Makes a layer 2 ipvlan child of `parent` in `netns`. Returns false if the kernel has no ipvlan.
     pub fn add_ipvlan(&mut self, name: &str, parent: &Link, netns: &Netns) -> io::Result<bool> {
         let child = LinkIpVlan::new(name, parent.index, IpVlanMode::L2).setns_by_fd(netns.as_fd().as_raw_fd()).build();
-        Ok(unless(Errno::EOPNOTSUPP, self.run(|net| net.link().add(child).execute()))?.is_some())
+        Ok(unless(Errno::EOPNOTSUPP, self.request(NewLink(child), NEW, drop))?.is_some())
     }
 
     /// Brings the link up with these settings, unless it is so already.
@@ -107,7 +115,7 @@ impl Net {
             return Ok(());
         }
         let settings = LinkUnspec::new_with_index(link.index).mtu(mtu).arp(arp).up().build();
-        self.run(|net| net.link().set(settings).execute())
+        self.request(SetLink(settings), 0, drop)
     }
 
     /// The loopback link, brought up. A namespace with no address at all refuses routes through a neighbour.
@@ -119,28 +127,25 @@ impl Net {
     /// Deletes the link of that name, if there is one.
     pub fn remove_link(&mut self, name: &str) -> io::Result<()> {
         let link = LinkUnspec::new_with_name(name).build();
-        unless(Errno::ENODEV, self.run(|net| net.link().del_with_message(link).execute())).map(drop)
+        unless(Errno::ENODEV, self.request(DelLink(link), 0, drop)).map(drop)
     }
 
     /// Every IPv4 address, after the index of its link.
     pub fn addresses(&mut self) -> io::Result<Vec<(u32, Ipv4Addr)>> {
-        let messages: Vec<_> = self.run(|net| {
-            let mut request = net.address().get();
-            request.message_mut().header.family = AddressFamily::Inet;
-            request.execute().try_collect()
-        })?;
-        let addresses = messages.into_iter().filter_map(|message| {
-            message.attributes.iter().find_map(|attribute| match attribute {
+        let mut addresses = Vec::new();
+        self.request(GetAddress(AddressMessageBuilder::<Ipv4Addr>::new().build()), NLM_F_DUMP, |answer| {
+            let NewAddress(message) = answer else { return };
+            addresses.extend(message.attributes.iter().find_map(|attribute| match attribute {
                 AddressAttribute::Local(IpAddr::V4(address)) => Some((message.header.index, *address)),
                 _ => None,
-            })
-        });
-        Ok(addresses.collect())
+            }));
+        })?;
+        Ok(addresses)
     }
 
     /// Gives the link an address, as a /32.
     pub fn add_address(&mut self, link: &Link, address: Ipv4Addr) -> io::Result<()> {
-        self.run(|net| net.address().add(link.index, address.into(), 32).execute())
+        self.request(NewAddress(host_address(link, address)), NEW, drop)
     }
 
     /// Makes `wanted` the link's only addresses, each as a /32.
@@ -151,9 +156,12 @@ impl Net {
             self.add_address(link, *address)?;
         }
         for address in present.difference(wanted) {
-            let message = AddressMessageBuilder::<Ipv4Addr>::new().index(link.index).address(*address, 32).build();
-            self.run(|net| net.address().del(message).execute())?;
+            self.request(DelAddress(host_address(link, *address)), 0, drop)?;
         }
         Ok(())
     }
+}
+
+fn host_address(link: &Link, address: Ipv4Addr) -> AddressMessage {
+    AddressMessageBuilder::<Ipv4Addr>::new().index(link.index).address(address, 32).build()
 }

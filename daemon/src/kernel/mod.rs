@@ -1,10 +1,11 @@
-//! The kernel's network state, one namespace at a time. Every call blocks, and needs a tokio runtime on other threads.
+//! The kernel's network state, one namespace at a time. Every call blocks.
 
 pub mod conntrack;
 pub mod links;
 mod netlink;
 pub mod nft;
 pub mod routes;
+pub mod shaping;
 pub mod sysctl;
 
-pub use netlink::Net;
+pub use netlink::{Net, Tripwire};

@@ -2,19 +2,23 @@
 
 use std::{cmp::Reverse, collections::BTreeSet, io, net::Ipv4Addr};
 
-use futures::TryStreamExt;
 use ipnet::Ipv4Net;
 use nix::errno::Errno;
 use rtnetlink::{
-    IpVersion, RouteMessageBuilder,
+    RouteMessageBuilder,
+    packet_core::{NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, NLM_F_REPLACE},
     packet_route::{
         AddressFamily,
+        RouteNetlinkMessage::{DelRoute, DelRule, GetRoute, GetRule, NewRoute, NewRule},
         route::{RouteAddress, RouteAttribute, RouteMessage, RouteProtocol, RouteScope, RouteType},
         rule::{RuleAction, RuleAttribute, RuleMessage},
     },
 };
 
-use super::{Net, netlink::unless};
+use super::{
+    Net,
+    netlink::{Batch, unless},
+};
 
 /// The table that `ip route` shows.
 pub const MAIN: u32 = 254;
@@ -122,51 +126,58 @@ impl Rule {
 impl Net {
     /// Reads the routes.
     pub fn routes(&mut self) -> io::Result<Routes> {
-        let query = RouteMessageBuilder::<Ipv4Addr>::new().build();
-        self.run(|net| {
-            net.route().get(query).execute().try_fold(Routes::default(), async |mut routes, message| {
-                match Route::parse(&message) {
-                    Some(route) if message.header.protocol == PROTOCOL => drop(routes.ours.insert(route)),
-                    Some(route) if route.table == MAIN => routes.foreign.push(route),
-                    _ => {}
-                }
-                Ok(routes)
-            })
-        })
+        let mut routes = Routes::default();
+        self.request(GetRoute(RouteMessageBuilder::<Ipv4Addr>::new().build()), NLM_F_DUMP, |answer| {
+            let NewRoute(message) = answer else { return };
+            match Route::parse(&message) {
+                Some(route) if message.header.protocol == PROTOCOL => drop(routes.ours.insert(route)),
+                Some(route) if route.table == MAIN => routes.foreign.push(route),
+                _ => {}
+            }
+        })?;
+        Ok(routes)
     }
 
-    /// Adds the route, or replaces ours for the same destination.
-    pub fn put_route(&mut self, route: &Route) -> io::Result<()> {
-        self.run(|net| net.route().add(route.message()).replace().execute())
+    /// Adds the routes in order, each in place of ours for the same destination.
+    pub fn put_routes<'a>(&mut self, routes: impl IntoIterator<Item = &'a Route>) -> io::Result<()> {
+        let mut batch = Batch::default();
+        for route in routes {
+            batch.push(NewRoute(route.message()), NLM_F_CREATE | NLM_F_REPLACE);
+        }
+        self.0.exchange(&batch, |_| Ok(()))
     }
 
     /// Turns `present` into `wanted`, in an order that never diverts a destination on which the two agree.
     pub fn sync_routes(&mut self, present: &BTreeSet<Route>, wanted: &BTreeSet<Route>) -> io::Result<()> {
         let mut added: Vec<_> = wanted.difference(present).collect();
         added.sort_by_key(|route| Reverse(route.destination.prefix_len()));
-        added.into_iter().try_for_each(|route| self.put_route(route))?;
+        self.put_routes(added)?;
         let mut removed: Vec<_> = present.difference(wanted).collect();
         removed.sort_by_key(|route| route.destination.prefix_len());
         for route in removed {
-            unless(Errno::ESRCH, self.run(|net| net.route().del(route.message()).execute()))?;
+            unless(Errno::ESRCH, self.request(DelRoute(route.message()), 0, drop))?;
         }
         Ok(())
     }
 
     /// Makes `wanted` our only rules.
     pub fn sync_rules(&mut self, wanted: &[Rule]) -> io::Result<()> {
-        let mut present: Vec<_> = self.run(|net| net.rule().get(IpVersion::V4).execute().try_collect())?;
-        present.retain(|message| message.attributes.contains(&RuleAttribute::Protocol(PROTOCOL)));
+        let (mut blank, mut present) = (RuleMessage::default(), Vec::new());
+        blank.header.family = AddressFamily::Inet;
+        self.request(GetRule(blank.clone()), NLM_F_DUMP, |answer| {
+            if let NewRule(message) = answer
+                && message.attributes.contains(&RuleAttribute::Protocol(PROTOCOL))
+            {
+                present.push(message);
+            }
+        })?;
         for rule in wanted.iter().filter(|rule| !present.iter().any(|message| rule.is(message))) {
-            self.run(|net| {
-                let mut request = net.rule().add().action(RuleAction::ToTable);
-                request.message_mut().header.family = AddressFamily::Inet;
-                request.message_mut().attributes = rule.attributes();
-                request.execute()
-            })?;
+            let mut message = blank.clone();
+            (message.header.action, message.attributes) = (RuleAction::ToTable, rule.attributes());
+            self.request(NewRule(message), NLM_F_CREATE | NLM_F_EXCL, drop)?;
         }
         for message in present.into_iter().filter(|message| !wanted.iter().any(|rule| rule.is(message))) {
-            self.run(|net| net.rule().del(message).execute())?;
+            self.request(DelRule(message), 0, drop)?;
         }
         Ok(())
     }

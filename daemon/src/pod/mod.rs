@@ -1,5 +1,6 @@
 //! What Mooring puts into a pod's network namespace: a guard, a second link, and routes.
 
+mod claims;
 mod routing;
 mod seed;
 
@@ -10,12 +11,15 @@ use mooring_netns::Netns;
 use nftables::types::NfFamily;
 
 use self::routing::REPLY_TABLE;
-pub use self::routing::Routing;
+pub use self::{
+    claims::{Claim, Destinations},
+    routing::Routing,
+};
 use crate::{
     kernel::{
         Net,
         links::{End, Link},
-        nft::{Ruleset, Table},
+        nft::{Atom, Ruleset, Table},
         routes::{MAIN, Route, Rule, Selector},
         sysctl::{Sysctl, TRACKING},
     },
@@ -43,6 +47,15 @@ pub fn table() -> Table {
     Table::new(NfFamily::INet)
 }
 
+/// Compiles the pods' rules, so that the first pod need not wait for it.
+pub fn prepare() -> Result<()> {
+    table().prepare(&rules())
+}
+
+fn rules() -> Ruleset {
+    Ruleset::new(include_str!("rules.nft")).define("reply", REPLY_MARK)
+}
+
 /// The IPv4 address on a pod's link, unless the link has been torn down.
 pub fn address(netns: &Netns, link: &str) -> Result<Option<Ipv4Addr>> {
     let mut net = Net::open(netns)?;
@@ -66,17 +79,18 @@ impl<'a> PodNet<'a> {
     pub fn learn_connections(&mut self) -> Result<BTreeSet<u16>> {
         let tracking = "chain track { type filter hook output priority filter; ct state new accept; }\n";
         // The guard of an earlier installation may be there, and must not be lifted even for a moment.
-        self.table.extend(self.netns, tracking)?;
+        self.table.extend(self.netns, &Ruleset::new(tracking))?;
         self.sysctl.ensure(self.netns, TRACKING)?;
         seed::seed(self.netns, self.sysctl)
     }
 
     /// Closes the primary link to the gateway's destinations.
     pub fn guard(&mut self, primary: &Link, routing: &Routing, clients: &BTreeSet<u16>) -> Result<()> {
-        let (v4, v6): (Vec<_>, Vec<_>) = routing.routed().into_iter().partition(|span| span.0.is_ipv4());
-        let rules =
-            Ruleset::new(include_str!("rules.nft")).define("primary", primary.index).define("reply", REPLY_MARK);
-        self.table.sync(self.netns, rules.fill("routed4", v4).fill("routed6", v6).fill("clients", clients))?;
+        let (v4, v6): (Vec<_>, Vec<_>) = routing.routed.iter().partition(|span| span.0.is_ipv4());
+        let mut rules = rules().fill("routed4", v4).fill("routed6", v6);
+        rules.insert("primary", &[Atom::Number(primary.index)]);
+        clients.iter().for_each(|port| rules.insert("clients", &[Atom::Port(*port)]));
+        self.table.sync(self.netns, rules)?;
         self.sysctl.ensure(self.netns, TRACKING)
     }
 
@@ -96,7 +110,7 @@ impl<'a> PodNet<'a> {
         self.net.raise(&near, mtu, false)?;
         far_net.raise(&far, mtu, false)?;
         self.net.sync_addresses(&near, &[address].into())?;
-        far_net.put_route(&Route::onto(MAIN, address, far.index))?;
+        far_net.put_routes([&Route::onto(MAIN, address, far.index)])?;
         Ok(near)
     }
 

@@ -6,6 +6,7 @@ mod packet;
 mod plan;
 mod prober;
 mod requests;
+mod ruleset;
 mod topology;
 mod tunnels;
 
@@ -41,8 +42,10 @@ use crate::{
     kernel::{Net, conntrack::ANY_MARK, nft::Table},
     keys::Keys,
     node::Node,
+    pod::Routing,
     policy::Allowed,
     share,
+    shared::Shared,
 };
 
 const POD_STEM: &str = "pod";
@@ -92,9 +95,19 @@ fn unmark(mark: u32) -> (LinkId, TunnelId) {
 pub struct PodLink {
     pub pod_uid: String,
     pub address: Ipv4Addr,
-    pub gateway: Option<GatewayRef>,
+    pub routing: Shared<Routing>,
+    /// One for each of the routing's claims.
+    pub terms: Vec<Terms>,
     /// What NetworkPolicy leaves it, if any restricts it.
-    pub allowed: Option<Arc<Allowed>>,
+    pub allowed: Option<Shared<Allowed>>,
+}
+
+/// What one gateway says to one pod.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Terms {
+    /// Whether the pod's namespace may use it.
+    pub consented: bool,
+    pub enforces_policy: bool,
 }
 
 /// Every attached pod.
@@ -107,6 +120,10 @@ pub struct Router {
     pub links: watch::Sender<Links>,
     /// What the kernel does with each link's new flows at present.
     pub steering: watch::Sender<BTreeMap<LinkId, Steering>>,
+    /// The number by which the rules and their counters know each gateway.
+    pub numbers: watch::Sender<BTreeMap<GatewayRef, u16>>,
+    /// The pods' addresses that had a route when it last looked.
+    pub routed: watch::Sender<BTreeSet<Ipv4Addr>>,
     /// The MTU of the tunnels, once it is known.
     pub mtu: watch::Sender<Option<u32>>,
 }
@@ -114,7 +131,19 @@ pub struct Router {
 impl Router {
     /// A router in `netns` that is not running yet.
     pub fn new(netns: Netns) -> Self {
-        Self { netns: netns.into(), links: Default::default(), steering: Default::default(), mtu: Default::default() }
+        Self {
+            netns: netns.into(),
+            links: Default::default(),
+            steering: Default::default(),
+            numbers: Default::default(),
+            routed: Default::default(),
+            mtu: Default::default(),
+        }
+    }
+
+    /// Adds a pod to [`Self::links`], or updates it.
+    pub fn serve(&self, id: LinkId, link: PodLink) {
+        self.links.send_if_modified(|links| links.insert(id, link.clone()) != Some(link));
     }
 
     /// Starts to converge the namespace. `links` must hold the pods of the previous daemon by now.
@@ -185,6 +214,8 @@ impl Driver {
                 }
                 _ = cluster.pods.changed() => { self.announce(); continue }
                 _ = cluster.gateways.changed() => { self.announce(); continue }
+                _ = cluster.namespaces.changed() => { self.announce(); continue }
+                _ = cluster.policies.changed(), if !self.requests.is_begun() => { self.announce(); continue }
             };
             block_in_place(|| {
                 if whole {
@@ -200,17 +231,23 @@ impl Driver {
     fn announce(&mut self) {
         let cluster = &self.node.cluster;
         let Some(own) = cluster.own() else { return };
-        let (pods, gateways) = (cluster.pods.borrow(), cluster.gateways.borrow());
-        let (Some(pods), Some(gateways)) = (&*pods, &*gateways) else { return };
-        let pods = pods.values().filter_map(|pod| pod.opted_in()).map(|pod| &**pod);
-        let requests =
-            self.requests.update(&own, pods, |gateway| gateways.contains_key(gateway), std::time::Instant::now());
+        let requests = cluster.view(|view| {
+            let pods = view.pods.values().filter_map(|pod| pod.opted_in());
+            let uses = pods.flat_map(|pod| pod.gateways.iter().flatten().map(move |gateway| (gateway, &**pod)));
+            self.requests.update(
+                &own,
+                uses,
+                |gateway, namespace| view.admits(gateway, namespace),
+                std::time::Instant::now(),
+            )
+        });
+        let Some(requests) = requests else { return };
         let worker = WorkerStatus { public_key: self.keys.announced().into(), requests };
         self.node.report.set("worker", move |status| status.worker = Some(worker.clone()));
     }
 
     fn connect(&mut self) -> Result<()> {
-        let (node, netns) = (&self.node, &self.router.netns);
+        let (node, netns) = (&self.node.clone(), &self.router.netns.clone());
         if let Some(own) = node.cluster.own() {
             if self.keys.confirm(own.status.worker.as_ref().map(|worker| &worker.public_key))? {
                 self.tunnels.close();
@@ -227,36 +264,37 @@ impl Driver {
         let mtu = node.tunnel_mtu(&node.uplink(&mut Net::open(&node.netns)?)?);
         if self.router.mtu.borrow().is_none() {
             // The settings need the table, and links need the settings.
-            self.table.sync(netns, self.planned(mtu).1)?;
+            self.apply(mtu)?;
         }
         let configured = node.sysctl.translate(netns);
         publish(&self.router.mtu, Some(mtu));
-        let connected = self.tunnels.sync(node, netns, &self.keys.private(), &self.topology, mtu);
+        let connected = self.tunnels.sync(node, &self.router, &self.keys.private(), &self.topology, mtu);
         publish(&self.targets, self.tunnels.targets(&self.topology));
         configured.and(connected)
     }
 
-    fn planned(&self, mtu: u32) -> (Plan, crate::kernel::nft::Ruleset) {
-        let links = self.router.links.borrow();
-        let plan = Plan::new(&self.topology, &self.states.borrow(), &links);
-        let ruleset = plan.ruleset(&links, &self.crowded.borrow(), mtu);
-        (plan, ruleset)
+    fn steer(&mut self) -> Result<()> {
+        let mtu = *self.router.mtu.borrow();
+        mtu.map_or(Ok(()), |mtu| self.apply(mtu))
     }
 
-    fn steer(&mut self) -> Result<()> {
-        let Some(mtu) = *self.router.mtu.borrow() else { return Ok(()) };
-        let (plan, ruleset) = self.planned(mtu);
-        let steering = plan.links.clone();
-        let earlier = self.plan.send_replace(plan);
-        self.outdated.extend(self.plan.borrow().outdates(&earlier));
-        self.table.sync(&self.router.netns, ruleset)?;
-        let tunnel = |steering: &Steering| steering.path.map(|(tunnel, _)| tunnel);
-        let moved =
-            earlier.links.iter().filter(|(id, old)| steering.get(id).is_some_and(|new| tunnel(new) != tunnel(old)));
-        if let pods @ 1.. = moved.filter(|(_, old)| old.path.is_some()).count() {
+    fn apply(&mut self, mtu: u32) -> Result<()> {
+        let (netns, links) = (&self.router.netns, self.router.links.borrow());
+        let plan = self.plan.borrow().next(&self.topology, &self.states.borrow(), &self.crowded.borrow(), &links);
+        drop(links);
+        let (earlier, plan) = (self.plan.send_replace(plan), self.plan.borrow());
+        self.outdated.extend(plan.outdates(&earlier));
+        if !self.table.amend(netns, &earlier.ruleset_beyond(&plan, mtu), &plan.ruleset_beyond(&earlier, mtu))? {
+            self.table.sync(netns, plan.ruleset_beyond(&Plan::default(), mtu))?;
+        }
+        if let pods @ 1.. = plan.moved(&earlier) {
             info!(pods, "new flows have left their gateway node");
         }
-        publish(&self.router.steering, steering);
+        publish(&self.router.steering, plan.links.clone());
+        publish(
+            &self.router.numbers,
+            plan.gateways.iter().map(|(name, gateway)| (name.clone(), gateway.number)).collect(),
+        );
         Ok(std::mem::take(&mut self.outdated).into_iter().try_for_each(|mark| self.marks.send(mark))?)
     }
 }

@@ -6,38 +6,67 @@ use std::{
     net::{IpAddr, Ipv4Addr},
 };
 
+use itertools::Itertools;
 use mooring_crds::GatewayRef;
 use sha2::{Digest, Sha256};
 
-use super::{LinkId, Links, POD_STEM, TunnelId, health::State, mark, prober::States, topology::Topology, unmark};
-use crate::{
-    addresses::{INTERNAL, PROBE, ROUTER},
-    kernel::{
-        conntrack::Flow,
-        nft::{Atom, Ruleset},
-    },
-    node::mss,
-};
+use super::{LinkId, Links, TunnelId, health::State, mark, next_id, prober::States, topology::Topology, unmark};
+use crate::{kernel::conntrack::Flow, pod::Routing, policy::Allowed, shared::Shared};
 
 /// What the router should do.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {
     pub links: BTreeMap<LinkId, Steering>,
+    /// Those that the node has a grant for, and those that its pods name.
+    pub gateways: BTreeMap<GatewayRef, Gateway>,
     /// The paths that may carry flows. False means only flows that have been answered: the rest do better to start anew.
     paths: BTreeMap<(TunnelId, Ipv4Addr), bool>,
+    last_number: u16,
+}
+
+/// One gateway, for all of its pods. The default stands for none.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Gateway {
+    pub number: u16,
+    pub grant: Option<Ipv4Addr>,
+    /// Whether it may begin no more flows for now.
+    pub crowded: bool,
 }
 
 /// Where one pod's new flows go.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Steering {
+    pub address: Ipv4Addr,
+    pub routing: Shared<Routing>,
+    pub allowed: Option<Shared<Allowed>>,
+    /// One for each of the routing's claims.
+    pub legs: Vec<Leg>,
+}
+
+/// One pod's way through one gateway.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Leg {
+    /// The gateway's.
+    pub number: u16,
+    pub enforces_policy: bool,
+    /// It is missing also if the node has one that this pod may not use.
     pub grant: Option<Ipv4Addr>,
     pub path: Option<(TunnelId, State)>,
 }
 
 impl Plan {
-    /// Plans for `links`.
-    pub fn new(topology: &Topology, states: &States, links: &Links) -> Self {
-        let mut plan = Self::default();
+    /// The plan for `links` that follows this one. `crowded` are the grants that may begin no more flows for now.
+    pub fn next(&self, topology: &Topology, states: &States, crowded: &BTreeSet<IpAddr>, links: &Links) -> Self {
+        let mut plan = Self { last_number: self.last_number, ..Self::default() };
+        let named = links.values().flat_map(|link| &link.routing.claims).flat_map(|claim| &claim.gateway);
+        for name in topology.grants.keys().chain(named).collect::<BTreeSet<_>>() {
+            let taken = |number| self.gateways.values().any(|gateway| gateway.number == number);
+            let number =
+                self.gateways.get(name).map(|known| known.number).or_else(|| next_id(&mut plan.last_number, taken));
+            let grant = topology.grants.get(name).copied();
+            let crowded = grant.is_some_and(|grant| crowded.contains(&grant.into()));
+            plan.gateways.extend(number.map(|number| (name.clone(), Gateway { number, grant, crowded })));
+        }
         let mut best = BTreeMap::new();
         for (gateway, grant) in &topology.grants {
             let candidates = candidates(topology, states, gateway, *grant);
@@ -48,16 +77,22 @@ impl Plan {
                 }
             }
             let living = candidates.into_iter().filter(|candidate| candidate.state != State::Dead);
-            best.insert(gateway, (*grant, itertools::Itertools::min_set_by_key(living, |candidate| candidate.rank)));
+            best.insert(*grant, living.min_set_by_key(|candidate| candidate.rank));
         }
         for (id, link) in links {
-            let steering = link.gateway.as_ref().and_then(|gateway| best.get(gateway)).map(|(grant, candidates)| {
+            let legs = link.routing.claims.iter().zip(&link.terms).map(|(claim, terms)| {
+                let gateway =
+                    claim.gateway.as_ref().and_then(|name| plan.gateways.get(name)).copied().unwrap_or_default();
+                let grant = gateway.grant.filter(|_| terms.consented);
                 // Rendezvous hashing: a pod moves only if its own node goes, or to a node that has come.
                 let weight = |node: &str| Reverse(Sha256::new_with_prefix(&link.pod_uid).chain_update(node).finalize());
-                let chosen = candidates.iter().min_by_key(|candidate| weight(candidate.node));
-                Steering { grant: Some(*grant), path: chosen.map(|chosen| (chosen.tunnel, chosen.state)) }
+                let chosen = grant.and_then(|grant| best[&grant].iter().min_by_key(|candidate| weight(candidate.node)));
+                let path = chosen.map(|chosen| (chosen.tunnel, chosen.state));
+                Leg { number: gateway.number, enforces_policy: terms.enforces_policy, grant, path }
             });
-            plan.links.insert(*id, steering.unwrap_or_default());
+            let (routing, allowed) = (link.routing.clone(), link.allowed.clone());
+            let steering = Steering { address: link.address, routing, allowed, legs: legs.collect() };
+            plan.links.insert(*id, steering);
         }
         plan
     }
@@ -65,7 +100,9 @@ impl Plan {
     /// Whether a flow may stay.
     pub fn keeps(&self, flow: &Flow) -> bool {
         let (link, tunnel) = unmark(flow.mark);
-        let grant = self.links.get(&link).and_then(|steering| steering.grant);
+        let grant = self.links.get(&link).and_then(|steering| {
+            steering.legs[steering.routing.division.claim_for(flow.original.destination.ip())?].grant
+        });
         let path = grant
             .filter(|grant| IpAddr::V4(*grant) == flow.translated)
             .and_then(|grant| self.paths.get(&(tunnel, grant)));
@@ -75,7 +112,8 @@ impl Plan {
     /// Marks and masks that cover every flow which `earlier` kept and this plan does not.
     pub fn outdates(&self, earlier: &Self) -> BTreeSet<(u32, u32)> {
         let links = earlier.links.iter().filter(|(id, before)| {
-            before.grant.is_some() && self.links.get(id).and_then(|now| now.grant) != before.grant
+            let same = |now: &Steering| now.grants().eq(before.grants()) && now.routing == before.routing;
+            before.grants().any(|grant| grant.is_some()) && !self.links.get(id).is_some_and(same)
         });
         let paths = earlier.paths.iter().filter(|(path, before)| self.paths.get(path) < Some(before));
         let (any_link, any_tunnel) = (LinkId(u16::MAX), TunnelId(u16::MAX));
@@ -84,44 +122,17 @@ impl Plan {
             .collect()
     }
 
-    /// The router's table. `crowded` are the grants that may begin no more flows for now.
-    pub fn ruleset(&self, links: &Links, crowded: &BTreeSet<IpAddr>, mtu: u32) -> Ruleset {
-        let classes: BTreeSet<_> = links.values().filter_map(|link| link.allowed.as_deref()).collect();
-        let classes: BTreeMap<_, u32> = classes.into_iter().zip(1..).collect();
-        let open = classes
-            .iter()
-            .flat_map(|(allowed, class)| allowed.open.iter().map(move |span| format!("{class} . {span}")));
-        let ports = classes.iter().flat_map(|(allowed, class)| {
-            allowed
-                .ports
-                .iter()
-                .map(move |(on, span)| format!("{class} . {span} . {} . {}-{}", on.protocol, on.first, on.last))
-        });
-        let mut rules = Ruleset::new(include_str!("rules.nft"))
-            .define("router", ROUTER)
-            .define("probe", PROBE)
-            .define("internal", INTERNAL)
-            .define("mss", mss(mtu))
-            .fill("open", open)
-            .fill("ports", ports);
-        for ((id, link), steering) in links.iter().zip(self.links.values()) {
-            let name = Atom::Link(POD_STEM, id.0);
-            rules.map("zones", &[name, Atom::Address(link.address)], Atom::Number(id.0.into()));
-            if let Some(allowed) = link.allowed.as_deref() {
-                rules.map("classes", &[name], Atom::Number(classes[allowed]));
-            }
-            if let Some(grant) = steering.grant {
-                rules.map("grants", &[name], Atom::Address(grant));
-                rules.insert("granted", &[name, Atom::Address(grant)]);
-                if crowded.contains(&grant.into()) {
-                    rules.insert("crowded", &[name]);
-                }
-            }
-            if let Some((tunnel, _)) = steering.path {
-                rules.map("paths", &[name], Atom::Number(mark(*id, tunnel)));
-            }
-        }
-        rules
+    /// How many pods no longer send new flows to a node that `earlier` gave them.
+    pub fn moved(&self, earlier: &Self) -> usize {
+        let tunnel = |leg: &Leg| leg.path.map(|(tunnel, _)| tunnel);
+        let both = earlier.links.iter().filter_map(|(id, old)| Some(old.legs.iter().zip(&self.links.get(id)?.legs)));
+        both.filter(|legs| legs.clone().any(|(old, new)| old.path.is_some() && tunnel(old) != tunnel(new))).count()
+    }
+}
+
+impl Steering {
+    fn grants(&self) -> impl Iterator<Item = Option<Ipv4Addr>> {
+        self.legs.iter().map(|leg| leg.grant)
     }
 }
 

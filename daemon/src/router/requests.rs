@@ -21,12 +21,17 @@ const LINGER: Duration = Duration::from_secs(300);
 pub struct Requests(Option<BTreeMap<GatewayRef, (Request, Instant)>>);
 
 impl Requests {
-    /// The requests for `pods`, which are all that have the annotation.
+    /// Whether it has been updated yet.
+    pub fn is_begun(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// The requests for `uses`: each pod with each gateway that it names. `admits` says whether a namespace may use one.
     pub fn update<'a>(
         &mut self,
         own: &Own,
-        pods: impl Iterator<Item = &'a OptedIn>,
-        exists: impl Fn(&GatewayRef) -> bool,
+        uses: impl Iterator<Item = (&'a GatewayRef, &'a OptedIn)>,
+        admits: impl Fn(&GatewayRef, &str) -> bool,
         now: Instant,
     ) -> Vec<Request> {
         let inherited = own.status.worker.iter().flat_map(|worker| &worker.requests);
@@ -34,8 +39,8 @@ impl Requests {
             self.0.get_or_insert_with(|| inherited.map(|old| (old.gateway.clone(), (old.clone(), now))).collect());
         let granted: BTreeSet<_> = own.spec.grants.iter().map(|grant| &grant.gateway).collect();
         let mut seen = BTreeSet::new();
-        for (gateway, pod) in pods.filter_map(|pod| Some((pod.gateway.as_ref().ok()?, pod))) {
-            if !seen.insert(gateway) || !exists(gateway) {
+        for (gateway, pod) in uses {
+            if !admits(gateway, &pod.namespace) || !seen.insert(gateway) {
                 continue;
             }
             let request =
@@ -46,7 +51,9 @@ impl Requests {
                 _ => drop(known.insert(gateway.clone(), (request, now))),
             }
         }
-        known.retain(|gateway, (_, needed)| exists(gateway) && now < *needed + LINGER);
+        known.retain(|gateway, (request, needed)| {
+            seen.contains(gateway) || (admits(gateway, &request.pod_namespace) && now < *needed + LINGER)
+        });
         if known.len() > MAX_GATEWAYS {
             let mut ranked: Vec<_> = std::mem::take(known).into_iter().collect();
             ranked.sort_by_key(|(gateway, (_, needed))| Reverse((*needed, granted.contains(gateway))));
@@ -63,12 +70,20 @@ mod tests {
     use super::*;
 
     fn pod(name: &str, gateway: &str) -> OptedIn {
-        let gateway = Ok(GatewayRef::new("shop", gateway));
-        OptedIn { namespace: "shop".into(), name: name.into(), labels: BTreeMap::new(), gateway }
+        let gateways = Ok(vec![GatewayRef::new("shop", gateway)]);
+        OptedIn { namespace: "shop".into(), name: name.into(), labels: Default::default(), gateways, defaulted: false }
+    }
+
+    fn uses(pods: &[OptedIn]) -> impl Iterator<Item = (&GatewayRef, &OptedIn)> {
+        pods.iter().map(|pod| (&pod.gateways.as_ref().unwrap()[0], pod))
     }
 
     fn own(granted: &[&str]) -> Own {
-        let grant = |name: &&str| Grant { gateway: GatewayRef::new("shop", *name), address: GRANT_ADDRESSES.start };
+        let grant = |name: &&str| Grant {
+            gateway: GatewayRef::new("shop", *name),
+            address: GRANT_ADDRESSES.start,
+            namespace: None,
+        };
         let mut own = Own::default();
         own.spec.grants = granted.iter().map(grant).collect();
         own
@@ -78,7 +93,7 @@ mod tests {
     fn evidence_follows_the_pods_until_the_grant_and_the_request_then_lingers() {
         let (mut requests, start) = (Requests::default(), Instant::now());
         let mut evidence = |granted: &[&str], pods: &[OptedIn], now| -> Vec<String> {
-            let asked = requests.update(&own(granted), pods.iter(), |gateway| gateway.name == "partner", now);
+            let asked = requests.update(&own(granted), uses(pods), |gateway, _| gateway.name == "partner", now);
             asked.into_iter().map(|request| request.pod_name).collect()
         };
         assert_eq!(evidence(&[], &[pod("a", "partner"), pod("x", "mistyped")], start), ["a"]);
@@ -91,7 +106,7 @@ mod tests {
     #[test]
     fn past_the_limit_a_grant_in_use_stays() {
         let pods: Vec<_> = (0..300).map(|index| pod("a", &format!("{index:03}"))).collect();
-        let asked = Requests::default().update(&own(&["299"]), pods.iter(), |_| true, Instant::now());
+        let asked = Requests::default().update(&own(&["299"]), uses(&pods), |_, _| true, Instant::now());
         assert_eq!((asked.len(), asked.last().unwrap().gateway.name.as_str()), (MAX_GATEWAYS, "299"));
     }
 }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use mooring_netns::Netns;
 use mooring_wireguard::{Device, Peer, PrivateKey};
 
-use super::{TUNNEL_STEM, TunnelId, prober::Target, topology::Topology};
+use super::{Router, TUNNEL_STEM, TunnelId, prober::Target, topology::Topology};
 use crate::{
     addresses::{EVERYWHERE, ROUTER},
     cluster::objects::GatewayNode,
@@ -38,7 +38,15 @@ impl Tunnels {
     }
 
     /// Makes the namespace have exactly the tunnels of `topology`. One that fails does not hold up the others.
-    pub fn sync(&mut self, node: &Node, router: &Netns, key: &PrivateKey, topology: &Topology, mtu: u32) -> Result<()> {
+    pub fn sync(
+        &mut self,
+        node: &Node,
+        router: &Router,
+        key: &PrivateKey,
+        topology: &Topology,
+        mtu: u32,
+    ) -> Result<()> {
+        let (routed, router) = (&router.routed, &router.netns);
         let mut net = Net::open(router)?;
         if !self.swept || self.open.keys().any(|id| !topology.tunnels.contains_key(id)) {
             self.swept = false;
@@ -69,7 +77,9 @@ impl Tunnels {
             rules.push(Rule { priority: 1000, selector: Selector::Mark { value: id.0.into(), mask: 0xffff }, table });
         }
         // The routes in the main table lead to pods, and belong to their sandboxes.
-        let present = net.routes()?.ours.into_iter().filter(|route| route.table != MAIN).collect();
+        let (to_pods, present): (BTreeSet<_>, _) =
+            net.routes()?.ours.into_iter().partition(|route| route.table == MAIN);
+        routed.send_replace(to_pods.iter().map(|route| route.destination.addr()).collect());
         net.sync_routes(&present, &routes)?;
         net.sync_rules(&rules)?;
         outcome

@@ -6,8 +6,8 @@ use mooring_cni::{Response, Sandbox};
 use mooring_crds::GatewayRef;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Handle, Sandboxes};
-use crate::cluster::objects::OptedIn;
+use super::{Handle, Origin, Sandboxes, record::Egress};
+use crate::cluster::objects::Pod;
 
 /// How long to wait for what a person may have to fix. Failing shows the reason, and kubelet tries again.
 const BRIEFLY: Duration = Duration::from_secs(5);
@@ -17,14 +17,26 @@ const PATIENTLY: Duration = Duration::from_secs(20);
 /// What a pod waits for, and for how long it is worth waiting.
 struct Obstacle(Duration, String);
 
+fn unseen(what: &str) -> Obstacle {
+    Obstacle(PATIENTLY, format!("mooring-daemon has not seen {what} in the API server yet"))
+}
+
 impl Sandboxes {
     pub(super) async fn admit(self: &Arc<Self>, sandbox: Sandbox) -> Response {
-        let (start, uid) = (Instant::now(), sandbox.pod_uid.clone());
-        let (pod, gateway) = self.wait(start, None, || self.entitled(&uid)).await?;
-        let attached =
-            self.attach(sandbox, pod, false).await.map_err(|error| format!("cannot attach the pod: {error:#}"))?;
+        let (start, uid, cluster) = (Instant::now(), sandbox.pod_uid.clone(), &self.node.cluster);
+        // The plugin also asks for a pod whose namespace once had a default. A watch may lag, so it cannot let one go.
+        if self.wait(start, None, || self.pod(&uid)).await? == Pod::Plain
+            && timeout_at(start + BRIEFLY, cluster.confirms_plain(&uid)).await == Ok(true)
+        {
+            return Ok(());
+        }
+        let egress = self.wait(start, None, || self.entitled(&uid)).await?;
+        let attached = self
+            .attach(sandbox, egress, Origin::Plugin)
+            .await
+            .map_err(|error| format!("cannot attach the pod: {error:#}"))?;
         let handle = attached.ok_or("the pod's network namespace has gone")?;
-        self.wait(start, Some(handle.clone()), || self.connected(&handle, &gateway)).await
+        self.wait(start, Some(handle.clone()), || self.connected(&handle)).await
     }
 
     async fn wait<T>(
@@ -44,6 +56,7 @@ impl Sandboxes {
                     _ = cluster.pods.changed() => {}
                     _ = cluster.gateways.changed() => {}
                     _ = cluster.policies.changed() => {}
+                    _ = cluster.namespaces.changed() => {}
                     _ = cluster.own.changed() => {}
                     _ = steering.changed() => {}
                     Some(_) = async { handle.as_mut()?.progress.changed().await.ok() } => {}
@@ -53,37 +66,54 @@ impl Sandboxes {
         }
     }
 
-    /// The pod, once its node has a grant for its gateway. The API server's word counts, not the caller's.
-    fn entitled(&self, uid: &str) -> Result<(Arc<OptedIn>, GatewayRef), Obstacle> {
-        let cluster = &self.node.cluster;
-        let unseen = |what| Obstacle(PATIENTLY, format!("mooring-daemon has not seen {what} in the API server yet"));
-        let pod = cluster.pods.borrow().as_ref().and_then(|pods| pods.get(uid)?.opted_in().cloned());
-        let pod = pod.ok_or_else(|| unseen("the pod with its annotation"))?;
-        let name = pod.gateway.clone().map_err(|error| Obstacle(Duration::ZERO, error))?;
-        cluster.policies.borrow().as_ref().ok_or_else(|| unseen("the network policies"))?;
-        let granted = cluster.own().is_some_and(|own| own.spec.grants.iter().any(|grant| grant.gateway == name));
-        let routed = match cluster.gateways.borrow().as_ref().ok_or_else(|| unseen("the gateways"))?.get(&name) {
-            Some(gateway) => gateway.routing.is_some(),
-            None => return Err(Obstacle(BRIEFLY, format!("the StaticGatewayConfiguration {name} does not exist"))),
-        };
-        if !(granted && routed) {
-            let ungranted = format!("the controller has not granted this node the gateway {name}; is it running?");
-            return Err(self.unready(&name).unwrap_or(Obstacle(PATIENTLY, ungranted)));
-        }
-        Ok((pod, name))
+    fn pod(&self, uid: &str) -> Result<Pod, Obstacle> {
+        let pods = self.node.cluster.pods.borrow();
+        pods.as_ref().and_then(|pods| pods.get(uid).cloned()).ok_or_else(|| unseen("the pod and its namespace"))
     }
 
-    fn connected(&self, handle: &Handle, gateway: &GatewayRef) -> Result<(), Obstacle> {
+    /// The pod's egress, once its node has a grant for each of its gateways. The API server's word counts, not the caller's.
+    fn entitled(&self, uid: &str) -> Result<Egress, Obstacle> {
+        let cluster = &self.node.cluster;
+        let pod =
+            self.pod(uid)?.opted_in().cloned().ok_or_else(|| unseen("the pod's or its namespace's annotation"))?;
+        let names = pod.gateways.clone().map_err(|error| Obstacle(Duration::ZERO, error))?;
+        let egress =
+            cluster.view(|view| Egress::new(view, pod)).ok_or_else(|| unseen("the gateways and network policies"))?;
+        if let Some(trouble) = egress.trouble {
+            return Err(Obstacle(BRIEFLY, trouble));
+        }
+        for name in &names {
+            let routed = cluster
+                .gateways
+                .borrow()
+                .as_ref()
+                .is_some_and(|all| all.get(name).is_some_and(|gateway| gateway.destinations.is_some()));
+            let granted = cluster
+                .own
+                .borrow()
+                .iter()
+                .flatten()
+                .any(|(_, own)| own.spec.grants.iter().any(|grant| grant.gateway == *name));
+            if !(granted && routed) {
+                let ungranted = format!("the controller has not granted this node the gateway {name}; is it running?");
+                return Err(self.unready(name).unwrap_or(Obstacle(PATIENTLY, ungranted)));
+            }
+        }
+        Ok(egress)
+    }
+
+    fn connected(&self, handle: &Handle) -> Result<(), Obstacle> {
         let pending = || Obstacle(PATIENTLY, "the node has not set up the pod's link; its EgressNode says why".into());
         if handle.progress.has_changed().is_err() {
             return Err(Obstacle(Duration::ZERO, "the sandbox ended, or the pod lost its annotation".into()));
         }
         handle.progress.borrow().clone().ok_or_else(pending)?.map_err(|error| Obstacle(BRIEFLY, error))?;
-        let steering = self.router.steering.borrow().get(&handle.link).copied().ok_or_else(pending)?;
-        if steering.path.is_some_and(|(_, state)| state.answers()) {
+        let steering = self.router.steering.borrow().get(&handle.link).cloned().ok_or_else(pending)?;
+        let mut legs = steering.routing.claims.iter().zip(&steering.legs);
+        let Some((claim, _)) = legs.find(|(_, leg)| !leg.path.is_some_and(|(_, state)| state.answers())) else {
             return Ok(());
-        }
-        let port = self.node.port;
+        };
+        let (gateway, port) = (claim.gateway.as_ref().ok_or_else(|| unseen("the pod's gateways"))?, self.node.port);
         let silent =
             format!("no node of the gateway {gateway} answers; are they up, and is UDP port {port} open to them?");
         Err(self.unready(gateway).unwrap_or(Obstacle(PATIENTLY, silent)))

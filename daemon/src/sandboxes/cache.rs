@@ -7,6 +7,7 @@ use std::{
     ffi::OsString,
     fs,
     path::PathBuf,
+    time::{Duration, SystemTime},
 };
 
 use anyhow::{Context, Result};
@@ -14,6 +15,9 @@ use mooring_cni::{Sandbox, SandboxId};
 use serde::Deserialize;
 
 use crate::store::if_present;
+
+/// File times are coarse, so a directory that changed this recently may have changed again under the same time.
+const SETTLING: Duration = Duration::from_millis(100);
 
 /// One file of libcni's cache. A sandbox has one for each of its networks, the loopback included.
 #[derive(Deserialize)]
@@ -50,24 +54,46 @@ impl Call {
 pub struct Cache {
     directory: PathBuf,
     calls: HashMap<OsString, Call>,
+    /// The directory's time of change, if `calls` is known to be all that it had then.
+    complete: Option<SystemTime>,
 }
 
 impl Cache {
     pub fn new(directory: PathBuf) -> Self {
-        Self { directory, calls: HashMap::new() }
+        Self { directory, calls: HashMap::new(), complete: None }
     }
 
-    /// Every sandbox whose network has been set up and not yet torn down.
-    pub fn sandboxes(&mut self) -> Result<Vec<Sandbox>> {
+    /// Whether [`Self::read`] could find anything new.
+    pub fn may_have_changed(&self) -> bool {
+        self.complete.is_none() || self.complete != self.modified()
+    }
+
+    fn modified(&self) -> Option<SystemTime> {
+        fs::metadata(&self.directory).and_then(|directory| directory.modified()).ok()
+    }
+
+    /// Reads the files that are new, and forgets those that have gone.
+    pub fn read(&mut self) -> Result<()> {
+        self.complete = None;
+        let mut complete = self.modified().filter(|time| time.elapsed().is_ok_and(|age| age > SETTLING));
         let entries =
             if_present(fs::read_dir(&self.directory)).with_context(|| self.directory.display().to_string())?;
         let mut known = std::mem::take(&mut self.calls);
         for entry in entries.into_iter().flatten() {
             let entry = entry?;
-            // A file that is half written or just deleted is tried again next time.
             let read = || serde_json::from_slice(&fs::read(entry.path()).ok()?).ok();
-            self.calls.extend(known.remove(&entry.file_name()).or_else(read).map(|call| (entry.file_name(), call)));
+            match known.remove(&entry.file_name()).or_else(read) {
+                Some(call) => drop(self.calls.insert(entry.file_name(), call)),
+                // A file that is half written or just deleted is tried again next time.
+                None => complete = None,
+            }
         }
+        self.complete = complete;
+        Ok(())
+    }
+
+    /// Every sandbox whose network had been set up and not yet torn down when the directory was read.
+    pub fn sandboxes(&self) -> Vec<Sandbox> {
         let namespaces: BTreeMap<_, _> =
             self.calls.values().filter_map(|call| Some((&call.container_id, call.netns()?))).collect();
         // Kubernetes' runtimes give the primary link this name.
@@ -81,6 +107,6 @@ impl Cache {
                 pod_uid: uid.clone(),
             })
         });
-        Ok(sandboxes.collect())
+        sandboxes.collect()
     }
 }

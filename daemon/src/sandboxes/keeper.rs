@@ -1,127 +1,191 @@
 //! The task that keeps one sandbox as its record says.
 
-use std::{sync::Arc, time::Duration};
+use std::{mem, sync::Arc, time::Duration};
 
 use anyhow::Result;
-use tokio::{sync::watch, task::block_in_place, time::Instant};
+use itertools::Itertools;
+use tokio::{
+    sync::watch,
+    task::block_in_place,
+    time::{Instant, sleep, sleep_until, timeout},
+};
 use tracing::info;
 
-use super::{Sandboxes, record::Record};
+use super::{Origin, Sandboxes, record::Record};
 use crate::{
     cluster::publish,
-    kernel::{Net, nft::Table},
+    kernel::{Net, Tripwire, nft::Table},
     pod::{self, PodNet},
 };
 
 /// How soon something that was deleted from a pod is back, and a sandbox whose DEL was lost is forgotten.
 const REPAIR: Duration = Duration::from_secs(7);
 const RETRY: Duration = Duration::from_secs(1);
+/// How long a pod may go unread while nothing seems to change. The kernel announces no change of most settings.
+const TRUST: Duration = Duration::from_secs(600);
 
 /// How the last attempt to set the sandbox up ended, if there has been one. The channel closes when the task ends.
 pub type Progress = watch::Receiver<Option<Result<(), String>>>;
 
-pub struct Keeper {
+pub(super) struct Keeper {
     pub all: Arc<Sandboxes>,
     pub record: Record,
-    /// Whether the pod ran before it was attached.
-    pub late: bool,
+    pub origin: Origin,
     pub progress: watch::Sender<Option<Result<(), String>>>,
     /// Becomes true when the sandbox is to be forgotten.
     pub leave: watch::Receiver<bool>,
+}
+
+/// What tells, without reading a pod's routes, that it is as we left it. Both parts keep its namespace alive.
+struct Seals {
+    table: Table,
+    /// It was set at that time, before the pod was last read.
+    tripwire: Option<(Tripwire, Instant)>,
 }
 
 impl Keeper {
     pub async fn run(mut self) {
         let all = self.all.clone();
         let (mut cluster, mut mtu) = (all.node.cluster.clone(), all.router.mtu.subscribe());
-        let (mut table, mut due, mut rules_changed) = (pod::table(), Instant::now(), true);
+        // These receivers are copies of ones that nobody reads, and so begin as changed.
+        cluster.policies.mark_unchanged();
+        let mut seals = Seals { table: pod::table(), tripwire: None };
+        let (mut due, mut unsaved, mut policies_changed) = (Instant::now(), false, true);
+        if self.origin == Origin::Late {
+            self.warn_of_trouble();
+        }
         while !*self.leave.borrow_and_update() {
-            let before = self.record.clone();
-            let waiting = cluster.pods.borrow().is_none();
-            let opted_in = self.record.update(&cluster, rules_changed);
-            if !opted_in || self.record != before || Instant::now() >= due {
+            let updated = cluster.view(|view| self.record.update(view, mem::take(&mut policies_changed)));
+            let opted_in = !matches!(updated, Some(Err(_)));
+            let earlier = updated.and_then(Result::ok).flatten();
+            if earlier.as_ref().is_some_and(|earlier| earlier.trouble != self.record.egress.trouble) {
+                self.warn_of_trouble();
+            }
+            if earlier.as_ref().is_some_and(|earlier| earlier.routing != self.record.egress.routing) {
+                self.lead_with_router().await;
+            }
+            unsaved |= earlier.is_some();
+            let changed = !opted_in || earlier.is_some();
+            if !changed && Instant::now() >= due && self.is_intact(&mut seals) {
+                due = all.tick_before(REPAIR);
+            }
+            if changed || Instant::now() >= due {
                 let Ok(_turn) = all.turns.acquire().await else { return };
-                let (save, mtu) = (self.record != before, *mtu.borrow_and_update());
-                let outcome = block_in_place(|| self.converge(&mut table, opted_in, save, mtu));
+                let mtu = *mtu.borrow_and_update();
+                let outcome = block_in_place(|| self.converge(&mut seals, opted_in, &mut unsaved, mtu));
                 match outcome {
                     Ok(false) => break,
-                    Ok(true) => due = Instant::now() + REPAIR,
-                    Err(_) => due = Instant::now() + RETRY,
+                    Ok(true) => due = all.tick_before(REPAIR),
+                    Err(_) => (due, seals.tripwire) = (Instant::now() + RETRY, None),
                 }
                 if mtu.is_some() || outcome.is_err() {
                     self.tell(outcome.map(drop).map_err(|error| format!("cannot attach the pod: {error:#}")));
                 }
             }
-            rules_changed = tokio::select! {
-                _ = self.leave.changed() => waiting,
-                () = tokio::time::sleep_until(due) => waiting,
-                _ = mtu.changed() => { due = Instant::now(); waiting }
-                // `update` does nothing until every list is in, and the pods' may be the last.
-                _ = cluster.pods.changed() => waiting,
-                _ = cluster.gateways.changed() => true,
-                _ = cluster.policies.changed() => true,
-            };
+            tokio::select! {
+                _ = self.leave.changed() => {}
+                () = sleep_until(due) => {}
+                _ = mtu.changed() => (due, seals.tripwire) = (Instant::now(), None),
+                _ = cluster.pods.changed() => {}
+                _ = cluster.gateways.changed() => {}
+                _ = cluster.namespaces.changed() => {}
+                _ = cluster.policies.changed() => policies_changed = true,
+            }
         }
         all.router.links.send_modify(|links| drop(links.remove(&self.record.link)));
+        let mut seals = Some(seals);
         while let Ok(_turn) = all.turns.acquire().await {
             // The guard stays: a pod that still runs must be cut off, and not fall back to the node's address.
             let removed = block_in_place(|| {
                 Net::open(&all.router.netns)?.remove_link(&self.record.link.name())?;
+                drop(seals.take());
                 all.records.remove(self.record.sandbox.id.as_str())
             });
             if all.node.report.outcome("sandboxes", removed.map_err(Into::into)).is_some() {
                 return all.forget(&self.record.sandbox.id);
             }
-            tokio::time::sleep(RETRY).await;
+            sleep(RETRY).await;
         }
     }
 
+    /// Lets the router learn a running pod's new routing first, or it would give a new destination to an old gateway.
+    async fn lead_with_router(&self) {
+        let (router, record) = (&self.all.router, &self.record);
+        if router.links.borrow().contains_key(&record.link) {
+            router.serve(record.link, record.pod_link());
+            let mut steering = router.steering.subscribe();
+            let known =
+                steering.wait_for(|all| all.get(&record.link).is_some_and(|it| it.routing == record.egress.routing));
+            // The guard must not wait for a router that fails.
+            drop(timeout(RETRY, known).await);
+        }
+    }
+
+    /// Whether the sandbox is there and nobody has touched it. This takes microseconds, however many routes it has.
+    fn is_intact(&self, seals: &mut Seals) -> bool {
+        let (all, record) = (&self.all, &self.record);
+        seals.tripwire.as_ref().is_some_and(|(tripwire, set)| tripwire.is_intact() && set.elapsed() < TRUST)
+            && all.router.routed.borrow().contains(&record.address)
+            && all.records.path(record.sandbox.id.as_str()).exists()
+            && matches!(record.netns(&all.node), Ok(Some(netns)) if seals.table.is_intact(&netns).unwrap_or(false))
+    }
+
     /// Returns false if the sandbox has gone or is a plain one again.
-    fn converge(&mut self, table: &mut Table, opted_in: bool, save: bool, mtu: Option<u32>) -> Result<bool> {
+    fn converge(&mut self, seals: &mut Seals, opted_in: bool, unsaved: &mut bool, mtu: Option<u32>) -> Result<bool> {
         let (all, record) = (&self.all, &mut self.record);
         let Some(netns) = record.netns(&all.node)? else { return Ok(false) };
-        let mut pod = PodNet::open(&netns, &all.node.sysctl, table)?;
+        // The first pass would only trip it.
+        if self.progress.borrow().is_some() {
+            seals.tripwire = Some((Tripwire::set(&netns)?, Instant::now()));
+        }
+        let mut pod = PodNet::open(&netns, &all.node.sysctl, &mut seals.table)?;
         if !opted_in {
             pod.restore()?;
-            info!(namespace = record.pod.namespace, pod = record.pod.name, "detached");
+            info!(namespace = record.egress.pod.namespace, pod = record.egress.pod.name, "detached");
             return Ok(false);
         }
-        let learn = record.clients.is_none();
-        if learn {
-            record.clients = Some(pod.learn_connections()?);
+        if record.clients.is_none() {
+            (record.clients, *unsaved) = (Some(pod.learn_connections()?), true);
         }
-        if save || learn || !all.records.path(record.sandbox.id.as_str()).exists() {
+        if *unsaved || !all.records.path(record.sandbox.id.as_str()).exists() {
             all.records.save(record.sandbox.id.as_str(), record)?;
+            *unsaved = false;
         }
-        let link = record.pod_link();
-        all.router.links.send_if_modified(|links| links.insert(record.link, link.clone()) != Some(link));
+        all.router.serve(record.link, record.pod_link());
+        let routing = &record.egress.routing;
         let Some(primary) = pod.primary_link(&record.sandbox.interface)? else { return Ok(false) };
-        pod.guard(&primary, &record.routing, record.clients.as_ref().unwrap_or(&Default::default()))?;
+        pod.guard(&primary, routing, record.clients.as_ref().unwrap_or(&Default::default()))?;
         // The guard does not wait for the router, but the link must.
         let Some(mtu) = mtu else { return Ok(true) };
         let egress = pod.link(&all.router.netns, record.link, record.address, mtu)?;
-        pod.route(&primary, &egress, &record.routing)?;
+        pod.route(&primary, &egress, routing)?;
         Ok(true)
     }
 
     fn tell(&mut self, outcome: Result<(), String>) {
-        let (events, record) = (&self.all.node.events, &self.record);
         match &outcome {
-            Ok(()) if std::mem::take(&mut self.late) => {
-                let note = match &record.pod.gateway {
-                    Ok(gateway) => format!(
-                        "the pod was running before it was attached to the gateway {gateway}, because the annotation \
-                         came later or the plugin was not in the node's chain; until now it used its node's address"
-                    ),
-                    Err(error) => format!("{error}; the pod cannot reach anything outside the cluster"),
-                };
-                events.on_pod(&record.pod, &record.sandbox.pod_uid, "AttachedLate", note);
+            Ok(()) if mem::replace(&mut self.origin, Origin::Inherited) == Origin::Late => {
+                let gateways =
+                    self.record.egress.pod.gateways.iter().flatten().map(|name| format!(" {name}")).join(",");
+                let note = format!(
+                    "the pod was running before it was attached to its gateway{gateways}, because the annotation came \
+                     later or the plugin was not in the node's chain; until now it used its node's address"
+                );
+                self.warn("AttachedLate", note);
             }
-            Err(error) if self.progress.borrow().as_ref() != Some(&outcome) => {
-                events.on_pod(&record.pod, &record.sandbox.pod_uid, "AttachFailed", error.clone());
-            }
+            Err(error) if self.progress.borrow().as_ref() != Some(&outcome) => self.warn("AttachFailed", error.clone()),
             _ => {}
         }
         publish(&self.progress, Some(outcome));
+    }
+
+    fn warn_of_trouble(&self) {
+        if let Some(trouble) = &self.record.egress.trouble {
+            self.warn("TrafficRefused", format!("{trouble}. Until that changes, the traffic in question is refused"));
+        }
+    }
+
+    fn warn(&self, reason: &str, note: String) {
+        self.all.node.events.on_pod(&self.record.egress.pod, &self.record.sandbox.pod_uid, reason, note);
     }
 }

@@ -17,25 +17,26 @@ use std::{
 
 use anyhow::{Context, Result};
 use mooring_cni::{SANDBOXES, Sandbox, SandboxId};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::{
     sync::{Semaphore, watch},
     task::block_in_place,
+    time::Instant,
 };
 
 use self::{
     cache::Cache,
     keeper::{Keeper, Progress},
-    record::Record,
+    record::{Egress, Record},
 };
 use crate::{
-    cluster::objects::OptedIn,
     node::Node,
     pod,
     router::{LinkId, Router, next_id},
     store::Store,
 };
 
-/// How many sandboxes are worked on at once. Each takes a thread, and often an `nft` process.
+/// How many sandboxes are worked on at once. Each takes a thread.
 const TURNS: u32 = 4;
 
 /// How often to look for annotated pods that the plugin missed.
@@ -48,6 +49,7 @@ pub struct Sandboxes {
     records: Store,
     turns: Semaphore,
     index: Mutex<Index>,
+    opened: Instant,
 }
 
 #[derive(Default)]
@@ -67,6 +69,17 @@ struct Handle {
     leave: watch::Sender<bool>,
 }
 
+/// How the daemon came to keep a sandbox.
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    /// The plugin holds it.
+    Plugin,
+    /// It was running already.
+    Late,
+    /// The previous daemon kept it.
+    Inherited,
+}
+
 impl Handle {
     async fn remove(mut self) {
         self.leave.send_replace(true);
@@ -77,6 +90,10 @@ impl Handle {
 impl Sandboxes {
     /// Takes over the previous daemon's sandboxes, and tells `router` of them. They are not looked at until [`Self::resume`].
     pub fn open(node: Arc<Node>, router: Arc<Router>) -> Result<(Arc<Self>, Vec<Record>)> {
+        // Each sandbox has two sockets, and a container may start with room for only 1,024 files.
+        let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+        pod::prepare()?;
         let records = Store::open(node.store.path(SANDBOXES))?;
         let mut inherited = Vec::new();
         for entry in fs::read_dir(records.path(""))? {
@@ -90,14 +107,21 @@ impl Sandboxes {
             ..Index::default()
         };
         Ok((
-            Arc::new(Self { node, router, records, turns: Semaphore::new(TURNS as usize), index: index.into() }),
+            Arc::new(Self {
+                node,
+                router,
+                records,
+                turns: Semaphore::new(TURNS as usize),
+                index: index.into(),
+                opened: Instant::now(),
+            }),
             inherited,
         ))
     }
 
     /// Starts to keep the inherited sandboxes.
     pub fn resume(self: &Arc<Self>, inherited: Vec<Record>) {
-        inherited.into_iter().for_each(|record| drop(self.keep(&mut self.index(), record, false)));
+        inherited.into_iter().for_each(|record| drop(self.keep(&mut self.index(), record, Origin::Inherited)));
     }
 
     /// Waits for work in progress, and allows no more.
@@ -106,49 +130,52 @@ impl Sandboxes {
         self.turns.close();
     }
 
-    /// Attaches running pods that have the annotation and were missed. `cache` is libcni's directory of results.
+    /// Attaches running pods that use a gateway and were missed. `cache` is libcni's directory of results.
     pub async fn search(self: Arc<Self>, cache: PathBuf) {
-        let (mut cache, mut pods) = (Cache::new(cache), self.node.cluster.pods.clone());
+        let (mut cache, mut pods, mut settled) = (Cache::new(cache), self.node.cluster.pods.clone(), false);
         loop {
-            let opted_in: BTreeMap<_, _> = pods
-                .borrow_and_update()
-                .iter()
-                .flatten()
-                .filter_map(|(uid, pod)| Some((uid.clone(), pod.opted_in()?.clone())))
-                .collect();
-            if !opted_in.is_empty() || !self.index().ended.is_empty() {
-                let outcome = self.adopt(&mut cache, &opted_in).await;
-                self.node.report.outcome("running pods", outcome);
+            let wanted = pods.borrow_and_update().iter().flatten().any(|(_, pod)| pod.opted_in().is_some());
+            if wanted || !self.index().ended.is_empty() {
+                let outcome = self.adopt(&mut cache, settled).await;
+                settled = self.node.report.outcome("running pods", outcome) == Some(true);
             }
-            let _ = tokio::time::timeout(SEARCH, pods.changed()).await;
+            settled &= tokio::time::timeout(SEARCH, pods.changed()).await.is_err();
         }
     }
 
-    async fn adopt(self: &Arc<Self>, cache: &mut Cache, opted_in: &BTreeMap<String, Arc<OptedIn>>) -> Result<()> {
-        let mut missed = block_in_place(|| cache.sandboxes())?;
+    /// Returns whether there is nothing more to do until the pods or the cache change. `settled` is the last answer.
+    async fn adopt(self: &Arc<Self>, cache: &mut Cache, settled: bool) -> Result<bool> {
+        let (changed, cluster) = (cache.may_have_changed(), &self.node.cluster);
+        if changed {
+            block_in_place(|| cache.read())?;
+        } else if settled && self.index().ended.is_empty() {
+            return Ok(true);
+        }
+        let mut missed = cache.sandboxes();
         {
             let (listed, mut index): (BTreeSet<_>, _) =
-                (missed.iter().map(|sandbox| sandbox.id.clone()).collect(), self.index());
+                (missed.iter().map(|sandbox| &sandbox.id).collect(), self.index());
             index.ended.retain(|id| listed.contains(id));
             missed.retain(|sandbox| !index.attached.contains_key(&sandbox.id) && !index.ended.contains(&sandbox.id));
         }
-        let mut outcome = Ok(());
-        for (pod, sandbox) in missed.into_iter().filter_map(|sandbox| Some((opted_in.get(&sandbox.pod_uid)?, sandbox)))
-        {
-            let attached = self.attach(sandbox, pod.clone(), true).await;
+        let mut outcome = Ok(cluster.view(|_| ()).is_some());
+        for sandbox in missed {
+            let egress =
+                cluster.view(|view| Some(Egress::new(view, view.pods.get(&sandbox.pod_uid)?.opted_in()?.clone())));
+            let Some(egress) = egress.flatten() else { continue };
+            let pod = egress.pod.clone();
+            let attached = self.attach(sandbox, egress, Origin::Late).await;
             outcome = outcome
-                .and(attached.map(drop).with_context(|| format!("cannot attach {}/{}", pod.namespace, pod.name)));
+                .and(attached.map(|_| false).with_context(|| format!("cannot attach {}/{}", pod.namespace, pod.name)));
         }
         outcome
     }
 
-    /// Starts to keep a sandbox, unless that is being done. Returns `None` if it has gone, or if the cluster is unknown.
-    async fn attach(self: &Arc<Self>, sandbox: Sandbox, pod: Arc<OptedIn>, late: bool) -> Result<Option<Handle>> {
+    /// Starts to keep a sandbox, unless that is being done. Returns `None` if it has gone.
+    async fn attach(self: &Arc<Self>, sandbox: Sandbox, egress: Egress, origin: Origin) -> Result<Option<Handle>> {
         let Some(netns) = record::open_netns(&self.node, &sandbox)? else { return Ok(None) };
         let Some(address) = block_in_place(|| pod::address(&netns, &sandbox.interface))? else { return Ok(None) };
-        let (netns_id, cluster) = (netns.id()?, &self.node.cluster);
-        let routing = cluster.gateways.borrow().as_ref().map(record::blocked);
-        let Some(routing) = routing.filter(|_| cluster.policies.borrow().is_some()) else { return Ok(None) };
+        let netns_id = netns.id()?;
         loop {
             // Whatever has this id, namespace or address and is not this very sandbox has missed its DEL.
             let stale = {
@@ -162,14 +189,13 @@ impl Sandboxes {
                 };
                 let Some((id, stale)) = index.attached.iter().find(clashes).map(|(id, old)| (id.clone(), old.clone()))
                 else {
-                    let taken: BTreeSet<_> = index.attached.values().map(|handle| handle.link.0).collect();
-                    let link =
-                        LinkId(next_id(&mut index.last_link, |id| taken.contains(&id)).context("no link id is free")?);
+                    let Index { attached, last_link, .. } = &mut *index;
+                    let link = next_id(last_link, |id| attached.values().any(|handle| handle.link.0 == id));
+                    let link = LinkId(link.context("no link id is free")?);
                     index.ended.remove(&sandbox.id);
-                    let clients = (!late).then(BTreeSet::new);
-                    let mut record = Record { sandbox, netns_id, link, address, pod, routing, allowed: None, clients };
-                    record.update(cluster, true);
-                    return Ok(Some(self.keep(&mut index, record, late)));
+                    let clients = (origin == Origin::Plugin).then(BTreeSet::new);
+                    let record = Record { sandbox, netns_id, link, address, egress, clients };
+                    return Ok(Some(self.keep(&mut index, record, origin)));
                 };
                 index.ended.insert(id);
                 stale
@@ -178,12 +204,12 @@ impl Sandboxes {
         }
     }
 
-    fn keep(self: &Arc<Self>, index: &mut Index, record: Record, late: bool) -> Handle {
+    fn keep(self: &Arc<Self>, index: &mut Index, record: Record, origin: Origin) -> Handle {
         let ((progress_sender, progress), (leave, leave_receiver)) = (watch::channel(None), watch::channel(false));
         let handle = Handle { link: record.link, netns_id: record.netns_id, address: record.address, progress, leave };
         index.attached.insert(record.sandbox.id.clone(), handle.clone());
         tokio::spawn(
-            Keeper { all: self.clone(), record, late, progress: progress_sender, leave: leave_receiver }.run(),
+            Keeper { all: self.clone(), record, origin, progress: progress_sender, leave: leave_receiver }.run(),
         );
         handle
     }
@@ -197,6 +223,12 @@ impl Sandboxes {
             chosen().map(|(_, handle)| handle.clone()).collect()
         };
         futures::future::join_all(handles.into_iter().map(Handle::remove)).await;
+    }
+
+    /// The last whole second, by a clock that all sandboxes share, within `interval` from now. So the daemon wakes once
+    /// for many of them.
+    fn tick_before(&self, interval: Duration) -> Instant {
+        self.opened + Duration::from_secs((self.opened.elapsed() + interval).as_secs())
     }
 
     fn forget(&self, id: &SandboxId) {

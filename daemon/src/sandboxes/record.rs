@@ -1,77 +1,123 @@
 //! All that is known of one attached sandbox. It is stored, so that a daemon can start with no API server.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    net::Ipv4Addr,
-    path::Path,
-    sync::Arc,
-};
+use std::{collections::BTreeSet, mem, net::Ipv4Addr, path::Path, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 use mooring_cni::Sandbox;
-use mooring_crds::GatewayRef;
 use mooring_netns::Netns;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     cluster::{
-        Cluster,
-        objects::{Gateway, OptedIn, Pod},
+        View,
+        objects::{OptedIn, Pod},
     },
     node::Node,
-    pod::Routing,
+    pod::{Claim, Routing},
     policy::{self, Allowed},
-    router::{LinkId, PodLink},
+    router::{LinkId, PodLink, Terms},
+    shared::Shared,
     store::{if_present, is_pinned},
 };
 
 /// One attached sandbox.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
     pub sandbox: Sandbox,
     /// Tells the namespace from a later one at the same path.
     pub netns_id: u64,
     pub link: LinkId,
     pub address: Ipv4Addr,
-    pub pod: Arc<OptedIn>,
-    pub routing: Arc<Routing>,
-    pub allowed: Option<Arc<Allowed>>,
+    pub egress: Egress,
     /// See [`PodNet::learn_connections`](crate::pod::PodNet::learn_connections). It is missing until that has been done.
     pub clients: Option<BTreeSet<u16>>,
 }
 
+/// What the cluster says of one pod's traffic.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Egress {
+    pub pod: Arc<OptedIn>,
+    pub routing: Shared<Routing>,
+    /// One for each of the routing's claims.
+    pub terms: Vec<Terms>,
+    /// What NetworkPolicy leaves the pod, if any restricts it.
+    pub allowed: Option<Shared<Allowed>>,
+    /// Why some of its traffic is refused until somebody acts.
+    pub trouble: Option<String>,
+}
+
+impl Egress {
+    /// For a pod that has no past.
+    pub fn new(view: &View, pod: Arc<OptedIn>) -> Self {
+        let allowed = policy::allowed(view.policies, &pod);
+        Self::after(&[], view, pod, allowed)
+    }
+
+    /// A gateway that has gone keeps its `earlier` destinations, or they would fall to another gateway or to the node.
+    fn after(earlier: &[Claim], view: &View, pod: Arc<OptedIn>, allowed: Option<Shared<Allowed>>) -> Self {
+        let claims = pod.gateways.as_ref().ok().and_then(|names| {
+            let claims = names.iter().map(|name| {
+                let present = view.gateways.get(name).and_then(|gateway| gateway.destinations.clone());
+                let present = present.map(|destinations| Claim { gateway: Some(name.clone()), destinations });
+                present.or_else(|| earlier.iter().find(|claim| claim.gateway.as_ref() == Some(name)).cloned())
+            });
+            claims.collect()
+        });
+        let routing = Routing::of(claims.unwrap_or_else(|| {
+            let others = view.gateways.values().filter_map(|gateway| gateway.destinations.as_deref());
+            vec![Claim::blocked(others.chain(earlier.iter().map(|claim| &*claim.destinations)).next())]
+        }));
+        let terms = routing.claims.iter().map(|claim| {
+            let (name, gateway) =
+                (claim.gateway.as_ref(), claim.gateway.as_ref().and_then(|name| view.gateways.get(name)));
+            Terms {
+                consented: name.is_some_and(|name| view.admits(name, &pod.namespace)),
+                enforces_policy: gateway.is_none_or(|gateway| gateway.enforces_policy),
+            }
+        });
+        let trouble = objection(view, &pod).or_else(|| routing.division.ambiguity.clone());
+        Self { terms: terms.collect(), pod, routing, allowed, trouble }
+    }
+}
+
+fn objection(view: &View, pod: &OptedIn) -> Option<String> {
+    let OptedIn { namespace, gateways, defaulted, .. } = pod;
+    let Ok(names) = gateways else { return gateways.clone().err() };
+    let origin = if *defaulted { ", which the namespace's default names," } else { "" };
+    names.iter().find_map(|name| {
+        let fault = match view.gateways.contains_key(name) {
+            true if view.admits(name, namespace) => return None,
+            true => format!("does not allow the namespace {namespace}; its owner can, in spec.allowedNamespaces"),
+            false => "does not exist".into(),
+        };
+        Some(format!("the StaticGatewayConfiguration {name}{origin} {fault}"))
+    })
+}
+
 impl Record {
-    /// Takes in what is known of the cluster, and keeps what is not. Returns false if the pod has opted out.
+    /// Takes in the cluster's state. Returns what the record said before if that has changed, and an error if the pod
+    /// has opted out.
     ///
-    /// `rules_changed` says that gateways or policies may differ from the last call's.
-    pub fn update(&mut self, cluster: &Cluster, rules_changed: bool) -> bool {
-        let (pods, gateways, policies) = (cluster.pods.borrow(), cluster.gateways.borrow(), cluster.policies.borrow());
-        let (Some(pods), Some(gateways), Some(policies)) = (&*pods, &*gateways, &*policies) else { return true };
-        let pod = match pods.get(&self.sandbox.pod_uid) {
-            Some(Pod::Plain) => return false,
+    /// `policies_changed` says that they may differ from the last call's.
+    pub fn update(&mut self, view: &View, policies_changed: bool) -> Result<Option<Egress>, OptedOut> {
+        let old = &self.egress;
+        let pod = match view.pods.get(&self.sandbox.pod_uid) {
+            Some(Pod::Plain) => return Err(OptedOut),
             Some(Pod::OptedIn(pod)) => pod.clone(),
             // A pod that was deleted by force runs on until kubelet notices.
-            None => self.pod.clone(),
+            None => old.pod.clone(),
         };
-        if !rules_changed && pod == self.pod {
-            return true;
-        }
-        let gateway = pod.gateway.as_ref().ok().and_then(|name| gateways.get(name));
-        match gateway.and_then(|gateway| gateway.routing.clone()) {
-            Some(routing) => self.routing = routing,
-            None if pod.gateway == self.pod.gateway => {}
-            None => self.routing = blocked(gateways),
-        }
-        let enforced = gateway.is_none_or(|gateway| gateway.enforces_policy);
-        self.allowed = enforced.then(|| policy::allowed(policies, &pod)).flatten().map(Arc::new);
-        self.pod = pod;
-        true
+        let recheck = policies_changed || pod.labels != old.pod.labels;
+        let allowed = if recheck { policy::allowed(view.policies, &pod) } else { old.allowed.clone() };
+        let new = Egress::after(&old.routing.claims, view, pod, allowed);
+        Ok((new != *old).then(|| mem::replace(&mut self.egress, new)))
     }
 
     /// What the router needs.
     pub fn pod_link(&self) -> PodLink {
-        let (pod_uid, gateway) = (self.sandbox.pod_uid.clone(), self.pod.gateway.clone().ok());
-        PodLink { pod_uid, address: self.address, gateway, allowed: self.allowed.clone() }
+        let Egress { routing, terms, allowed, .. } = self.egress.clone();
+        let allowed = allowed.filter(|_| terms.iter().any(|terms| terms.enforces_policy));
+        PodLink { pod_uid: self.sandbox.pod_uid.clone(), address: self.address, routing, terms, allowed }
     }
 
     /// The sandbox's namespace, unless it has gone.
@@ -80,10 +126,8 @@ impl Record {
     }
 }
 
-/// The routing of a pod whose gateway is unknown.
-pub fn blocked(gateways: &BTreeMap<GatewayRef, Gateway>) -> Arc<Routing> {
-    Arc::new(Routing::blocked(gateways.values().find_map(|gateway| gateway.routing.as_deref())))
-}
+/// The pod is a plain one now.
+pub struct OptedOut;
 
 /// Opens a namespace that the runtime has pinned, and no other. Returns `None` if it is not there.
 pub fn open_netns(node: &Node, sandbox: &Sandbox) -> Result<Option<Netns>> {

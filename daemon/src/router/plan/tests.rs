@@ -4,7 +4,12 @@ use mooring_crds::node::{EgressNodeSpec, GRANT_ADDRESSES, Grant};
 use proptest::prelude::*;
 
 use super::*;
-use crate::{cluster::objects::GatewayNode, router::PodLink, testing::seeded};
+use crate::{
+    cluster::objects::GatewayNode,
+    pod::Claim,
+    router::{PodLink, Terms},
+    testing::seeded,
+};
 
 const GRANT: Ipv4Addr = GRANT_ADDRESSES.start;
 
@@ -16,7 +21,10 @@ const GOOD: Node = (State::Healthy, false, true);
 /// The plan for 60 pods. Node `n` has the tunnel `n + 1`.
 fn plan(nodes: &[Node]) -> Plan {
     let gateway = GatewayRef::new("shop", "partner");
-    let own = EgressNodeSpec { grants: vec![Grant { gateway: gateway.clone(), address: GRANT }], ..Default::default() };
+    let own = EgressNodeSpec {
+        grants: vec![Grant { gateway: gateway.clone(), address: GRANT, namespace: None }],
+        ..Default::default()
+    };
     let described = nodes.iter().enumerate().map(|(index, (_, draining, near))| {
         let (endpoint, zone) = (SocketAddrV4::new(Ipv4Addr::LOCALHOST, 1), (!near).then(|| "2".to_owned()));
         let draining = [(gateway.clone(), *draining)].into();
@@ -24,13 +32,24 @@ fn plan(nodes: &[Node]) -> Plan {
     });
     let topology = Topology::default().next(&own, &described.collect());
     let states = nodes.iter().zip(1..).map(|((state, ..), id)| ((TunnelId(id), GRANT), *state)).collect();
-    let link =
-        |id| PodLink { pod_uid: format!("pod-{id}"), address: GRANT, gateway: Some(gateway.clone()), allowed: None };
-    Plan::new(&topology, &states, &(1..=60).map(|id| (LinkId(id), link(id))).collect())
+    let routing = Routing::of(vec![Claim { gateway: Some(gateway), ..Claim::blocked(None) }]);
+    let terms = vec![Terms { consented: true, enforces_policy: true }];
+    let link = |id| PodLink {
+        pod_uid: format!("pod-{id}"),
+        address: GRANT,
+        routing: routing.clone(),
+        terms: terms.clone(),
+        allowed: None,
+    };
+    Plan::default().next(&topology, &states, &BTreeSet::new(), &(1..=60).map(|id| (LinkId(id), link(id))).collect())
 }
 
 fn choices(nodes: &[Node]) -> Vec<Option<usize>> {
-    plan(nodes).links.values().map(|steering| steering.path.map(|(tunnel, _)| usize::from(tunnel.0) - 1)).collect()
+    plan(nodes)
+        .links
+        .values()
+        .map(|steering| steering.legs[0].path.map(|(tunnel, _)| usize::from(tunnel.0) - 1))
+        .collect()
 }
 
 fn used(nodes: &[Node]) -> Vec<usize> {
