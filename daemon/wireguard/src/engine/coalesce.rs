@@ -226,6 +226,11 @@ mod tests {
         packet
     }
 
+    fn survives_joining(packets: &[Vec<u8>]) -> bool {
+        let packets: Vec<_> = packets.iter().filter_map(|bytes| Some(Ipv4::parse(bytes)?.bytes().to_vec())).collect();
+        join(&packets, true).into_iter().flat_map(split).map(essence).eq(packets.into_iter().map(essence))
+    }
+
     #[test]
     fn a_steady_flow_is_joined_up_to_the_limits() {
         let frames = |protocol, size, joins_udp| join(&flow(protocol, &[(size, None); 100]), joins_udp).len();
@@ -264,10 +269,23 @@ mod tests {
             protocol in prop_oneof![Just(TCP), Just(UDP)],
             shapes in vec((prop_oneof![8 => Just(1400usize), 1 => 0..3usize], option::weighted(0.2, 0..352usize)), 0..60),
         ) {
-            let packets = flow(protocol, &shapes);
-            let packets: Vec<_> = packets.iter().filter_map(|bytes| Some(Ipv4::parse(bytes)?.bytes().to_vec())).collect();
-            let again: Vec<_> = join(&packets, true).into_iter().flat_map(split).map(essence).collect();
-            prop_assert!(again == packets.into_iter().map(essence).collect::<Vec<_>>());
+            prop_assert!(survives_joining(&flow(protocol, &shapes)));
+        }
+
+        /// The same bytes are overwritten in every packet, so that odd headers still look like one flow's.
+        #[test]
+        fn so_do_packets_with_any_headers_and_lengths(
+            protocol in prop_oneof![Just(TCP), Just(UDP)],
+            shapes in vec((0..50usize, Just(None)), 1..3),
+            changes in vec((0..64usize, any::<u8>()), 0..4),
+            length in option::of(0..70u16),
+        ) {
+            let mut packets = flow(protocol, &shapes.repeat(3));
+            for packet in &mut packets {
+                length.inspect(|&length| set_word(packet, IP_LENGTH, length));
+                changes.iter().for_each(|&(at, value)| _ = packet.get_mut(at).map(|byte| *byte = value));
+            }
+            prop_assert!(survives_joining(&packets));
         }
     }
 }

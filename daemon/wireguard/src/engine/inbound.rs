@@ -3,16 +3,17 @@
 use std::{
     array,
     io::{self, IoSliceMut},
-    iter, mem,
+    iter,
     net::{SocketAddr, SocketAddrV4},
 };
 
-use gotatun::packet::{Packet, PacketBufPool, WgData, WgKind};
+use gotatun::packet::{Packet, WgKind};
 use quinn_udp::RecvMeta;
 
 use super::{
+    buffer::Buffer,
     ip::{Ipv4, MAX_PACKET},
-    lane::{Lane, TURN},
+    lane::Lane,
     tun::Writer,
 };
 
@@ -21,75 +22,63 @@ const BUFFERS: usize = 8;
 
 pub struct Inbound<'a> {
     lane: &'a Lane,
-    buffers: [Packet; BUFFERS],
-    /// Datagrams are cut from a buffer and opened in place; the pool makes the buffer whole again.
-    pool: PacketBufPool<MAX_PACKET>,
+    buffers: [Buffer<MAX_PACKET>; BUFFERS],
     writer: Writer<'a>,
 }
 
 impl<'a> Inbound<'a> {
     pub fn new(lane: &'a Lane) -> Self {
-        let pool = PacketBufPool::new(1);
-        Self { lane, buffers: array::from_fn(|_| pool.get()), pool, writer: Writer::new(&lane.queues) }
+        Self { lane, buffers: array::from_fn(|_| Buffer::new()), writer: Writer::new(&lane.queues) }
     }
 
-    /// Opens and delivers what waits in the socket, up to a turn's worth.
-    pub fn turn(&mut self) -> io::Result<()> {
+    /// Opens and delivers what waits in the socket, until `limit` packets are reached.
+    /// Returns whether more may wait. The caller must then give it another turn.
+    pub fn turn(&mut self, limit: usize) -> io::Result<bool> {
         let mut meta = [RecvMeta::default(); BUFFERS];
-        let (mut datagrams, mut filled) = (0, BUFFERS);
-        while datagrams < TURN && filled == BUFFERS {
+        let mut datagrams = 0;
+        while datagrams < limit {
             let mut slices = self.buffers.each_mut().map(|buffer| IoSliceMut::new(buffer));
-            filled = self.lane.socket.receive(&mut slices, &mut meta)?;
-            for (index, meta) in meta[..filled].iter().enumerate() {
+            let filled = self.lane.socket.receive(&mut slices, &mut meta)?;
+            for (buffer, meta) in self.buffers.iter_mut().zip(&meta[..filled]) {
                 let stride = meta.stride.max(1);
                 datagrams += meta.len.div_ceil(stride).max(1);
                 let SocketAddr::V4(from) = meta.addr else { continue };
-                let mut buffer = mem::replace(&mut self.buffers[index], self.pool.get());
-                buffer.truncate(meta.len);
-                self.dispatch(from, split(&mut buffer, stride));
+                buffer.lend(meta.len, stride, |pieces| dispatch(self.lane, from, pieces, &mut self.writer));
+            }
+            if filled < BUFFERS {
+                self.writer.flush();
+                return Ok(false);
             }
         }
-        self.writer.flush();
-        Ok(())
-    }
-
-    fn dispatch(&mut self, from: SocketAddrV4, datagrams: impl Iterator<Item = Packet>) {
-        let Lane { peers, socket, .. } = self.lane;
-        let mut messages = datagrams.filter_map(|datagram| peers.verify(from, datagram, socket)).peekable();
-        while let Some(message) = messages.next() {
-            let WgKind::Data(first) = message else {
-                peers.handshake(from, message, socket);
-                continue;
-            };
-            // A run of one session's packets costs one look-up and one lock.
-            let session = first.header.receiver_idx.get();
-            let rest = iter::from_fn(|| {
-                messages.next_if_map(|message| match message {
-                    WgKind::Data(data) if data.header.receiver_idx.get() == session => Ok(data),
-                    other => Err(other),
-                })
-            });
-            self.open(from, session, iter::once(first).chain(rest));
-        }
-    }
-
-    fn open(&mut self, from: SocketAddrV4, session: u32, run: impl Iterator<Item = Packet<WgData>>) {
-        let Lane { peers, socket, .. } = self.lane;
-        let Some(peer) = peers.by_session(session) else { return };
-        peers.with(&peer, socket, |tunnel| {
-            let mut checked = None;
-            for plain in run.filter_map(|data| tunnel.receive(from, data.into())) {
-                let Some(packet) = Ipv4::parse(&plain) else { continue };
-                if checked == Some(packet.source()) || peers.may_send_from(&peer, packet.source()) {
-                    checked = Some(packet.source());
-                    self.writer.push(&packet);
-                }
-            }
-        });
+        Ok(true)
     }
 }
 
-fn split(buffer: &mut Packet, stride: usize) -> impl Iterator<Item = Packet> {
-    let bytes = buffer.buf_mut();
-    iter::from_fn(move || (!bytes.is_empty()).then(|| Packet::from_bytes(bytes.split_to(stride.min(bytes.len())))))
+fn dispatch(lane: &Lane, from: SocketAddrV4, datagrams: impl Iterator<Item = Packet>, writer: &mut Writer<'_>) {
+    let Lane { peers, socket, .. } = lane;
+    let mut messages = datagrams.filter_map(|datagram| peers.verify(from, datagram, socket)).peekable();
+    while let Some(message) = messages.next() {
+        let WgKind::Data(first) = message else {
+            peers.handshake(from, message, socket);
+            continue;
+        };
+        // A run of one session's packets costs one look-up and one lock.
+        let session = first.header.receiver_idx.get();
+        let Some(peer) = peers.by_session(session) else { continue };
+        let rest = iter::from_fn(|| {
+            messages.next_if_map(|message| match message {
+                WgKind::Data(data) if data.header.receiver_idx.get() == session => Ok(data),
+                other => Err(other),
+            })
+        });
+        let mut checked = None;
+        let deliver = |plain: &[u8]| {
+            let Some(packet) = Ipv4::parse(plain) else { return };
+            if checked == Some(packet.source()) || peers.may_send_from(&peer, packet.source()) {
+                checked = Some(packet.source());
+                writer.push(&packet);
+            }
+        };
+        peers.with(&peer, socket, |tunnel| tunnel.open(from, iter::once(first).chain(rest), deliver));
+    }
 }

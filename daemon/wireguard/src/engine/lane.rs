@@ -1,11 +1,6 @@
-//! One thread's loop.
+//! The threads' loops.
 
-use std::{
-    io,
-    os::fd::AsFd,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{io, os::fd::AsFd, sync::Arc};
 
 use nix::{
     errno::Errno,
@@ -15,19 +10,21 @@ use nix::{
 
 use super::{inbound::Inbound, outbound::Outbound, peers::Peers, tun::Queues, udp::Socket};
 
-/// WireGuard's shortest timer is 5 s.
-const TICK: Duration = Duration::from_secs(1);
+/// In milliseconds. WireGuard's shortest timer is 5 s.
+const TICK: u16 = 1000;
 
-/// A source yields to the others after about this many packets: one full batch of segmentation offload.
-pub const TURN: usize = 64;
+/// A source yields to the others after about this many packets: two full batches of segmentation offload.
+const TURN: usize = 128;
+/// All that a queue of a tun link holds. A new flow may start in the express queue and move to the bulk queue when its
+/// first answer is written. It stays in order because the express queue is emptied between that write and the next
+/// turn of the bulk queue.
+const EXPRESS_TURN: usize = 500;
 
 pub struct Lane {
     pub peers: Arc<Peers>,
     pub socket: Arc<Socket>,
     pub queues: Queues,
     pub stop: Arc<EventFd>,
-    /// One lane runs the timers of all peers.
-    pub keeps_time: bool,
 }
 
 impl Lane {
@@ -36,9 +33,10 @@ impl Lane {
         let (mut inbound, mut outbound) = (Inbound::new(self), Outbound::new(self));
         let sources = [self.stop.as_fd(), self.queues.express.as_fd(), self.socket.as_fd(), self.queues.bulk.as_fd()];
         let mut sources = sources.map(|source| PollFd::new(source, PollFlags::POLLIN));
-        let timeout = if self.keeps_time { TICK.try_into().map_err(io::Error::other)? } else { PollTimeout::NONE };
-        let mut ticked = Instant::now();
+        // A source that used up its turn keeps its last, partial batch, and fills it in the next.
+        let (mut more_express, mut more_in, mut more_out) = (false, false, false);
         loop {
+            let timeout = if more_express || more_in || more_out { PollTimeout::ZERO } else { PollTimeout::NONE };
             match poll(&mut sources, timeout) {
                 Err(Errno::EINTR) => continue,
                 result => result?,
@@ -47,19 +45,19 @@ impl Lane {
             if stop {
                 return Ok(());
             }
-            if self.keeps_time && ticked.elapsed() >= TICK {
-                ticked = Instant::now();
-                self.peers.tick(&self.socket);
-            }
-            if express {
-                outbound.turn(&self.queues.express)?;
-            }
-            if socket {
-                inbound.turn()?;
-            }
-            if bulk {
-                outbound.turn(&self.queues.bulk)?;
-            }
+            more_express = (express || more_express) && outbound.turn(&self.queues.express, EXPRESS_TURN)?;
+            more_out = (bulk || more_out) && outbound.turn(&self.queues.bulk, TURN)?;
+            more_in = (socket || more_in) && inbound.turn(TURN)?;
+        }
+    }
+}
+
+/// Runs the peers' timers until told to stop. In a lane, thousands of them would hold up packets for milliseconds.
+pub fn keep_time(peers: &Peers, socket: &Socket, stop: &EventFd) -> io::Result<()> {
+    loop {
+        match poll(&mut [PollFd::new(stop.as_fd(), PollFlags::POLLIN)], TICK) {
+            Ok(0) | Err(Errno::EINTR) => peers.tick(socket),
+            result => return Ok(result.map(drop)?),
         }
     }
 }

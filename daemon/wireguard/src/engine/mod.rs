@@ -4,6 +4,7 @@
 //! datagrams on one socket, and hands a flow's packets to the queue that last wrote that flow. So a peer stays on one
 //! lane in both directions, its packets stay in order, and no packet passes between threads.
 
+mod buffer;
 mod coalesce;
 mod inbound;
 mod ip;
@@ -35,7 +36,7 @@ pub struct Engine {
     /// For handshakes that the caller starts.
     socket: Arc<Socket>,
     stop: Arc<EventFd>,
-    lanes: Vec<JoinHandle<()>>,
+    threads: Vec<JoinHandle<()>>,
 }
 
 impl Engine {
@@ -50,18 +51,25 @@ impl Engine {
             peers: Arc::new(Peers::new(key)),
             socket: sockets[0].clone(),
             stop: Arc::new(EventFd::from_flags(EfdFlags::EFD_CLOEXEC)?),
-            lanes: Vec::new(),
+            threads: Vec::new(),
         };
         for (socket, queues) in sockets.into_iter().zip(queues) {
-            let (peers, stop, name) = (engine.peers.clone(), engine.stop.clone(), engine.link.name.to_string());
-            let lane = Lane { peers, socket, queues, stop, keeps_time: engine.lanes.is_empty() };
-            engine.lanes.push(thread::Builder::new().name(name.clone()).spawn(move || {
-                if let Err(error) = lane.run() {
-                    tracing::warn!(device = name, %error, "the WireGuard engine stopped");
-                }
-            })?);
+            let lane = Lane { peers: engine.peers.clone(), socket, queues, stop: engine.stop.clone() };
+            engine.spawn(engine.link.name.to_string(), move || lane.run())?;
         }
+        let (peers, socket, stop) = (engine.peers.clone(), engine.socket.clone(), engine.stop.clone());
+        engine.spawn("wg-timers".into(), move || lane::keep_time(&peers, &socket, &stop))?;
         Ok(engine)
+    }
+
+    fn spawn(&mut self, name: String, work: impl FnOnce() -> io::Result<()> + Send + 'static) -> io::Result<()> {
+        let device = self.link.name.to_string();
+        self.threads.push(thread::Builder::new().name(name).spawn(move || {
+            if let Err(error) = work() {
+                tracing::warn!(device, %error, "the WireGuard engine stopped");
+            }
+        })?);
+        Ok(())
     }
 }
 
@@ -88,15 +96,15 @@ impl Driver for Engine {
     }
 
     fn is_intact(&self) -> bool {
-        !self.lanes.iter().any(JoinHandle::is_finished) && self.link.index().is_ok_and(|index| index == self.index)
+        !self.threads.iter().any(JoinHandle::is_finished) && self.link.index().is_ok_and(|index| index == self.index)
     }
 }
 
 impl Drop for Engine {
     fn drop(&mut self) {
-        // Nobody reads the event, so every lane sees it.
+        // Nobody reads the event, so every thread sees it.
         if self.stop.write(1).is_ok() {
-            self.lanes.drain(..).for_each(|lane| _ = lane.join());
+            self.threads.drain(..).for_each(|thread| _ = thread.join());
         }
     }
 }

@@ -69,7 +69,8 @@ impl Peers {
             let endpoint = entry.state.lock().endpoint;
             Peer { public_key: entry.key, endpoint, allowed: self.table.read().allowed.of(&entry.key) }
         };
-        self.entries().into_iter().map(describe).collect()
+        let entries: Vec<_> = self.table.read().entries.values().cloned().collect();
+        entries.into_iter().map(describe).collect()
     }
 
     pub fn set(&self, peers: &[Peer]) {
@@ -127,6 +128,8 @@ impl Peers {
 
     /// Parses a datagram. A handshake must also show that it knows this device's key and, under load, a cookie.
     pub fn verify(&self, from: SocketAddrV4, datagram: Packet, socket: &Socket) -> Option<WgKind> {
+        // The type has four bytes. gotatun reads only the first, and nothing authenticates the others in data.
+        let [1..=4, 0, 0, 0, ..] = *datagram else { return None };
         match self.limiter.verify_packet(from.into(), datagram) {
             Ok(message) => return Some(message),
             Err(TunnResult::WriteToNetwork(cookie)) => socket.send(from, &Packet::from(cookie)),
@@ -146,23 +149,20 @@ impl Peers {
             WgKind::Data(_) => None,
         };
         let Some(peer) = peer else { return };
-        self.with(&peer, socket, |tunnel| {
-            // The newest session is told by the clock, which only a tick moves.
-            tunnel.tick();
-            tunnel.receive(from, message);
-        });
+        self.with(&peer, socket, |tunnel| tunnel.answer(from, message));
     }
 
-    /// Runs the timers, and forgets sessions that have ended.
+    /// Runs the timers, and forgets sessions that have ended. A peer with no session or handshake costs nothing.
     pub fn tick(&self, socket: &Socket) {
         self.limiter.try_reset_count();
-        for peer in self.entries().iter().filter(|peer| peer.state.lock().noise.is_some()) {
-            self.with(peer, socket, |tunnel| tunnel.tick());
+        let sessions: Vec<_> = self.sessions.read().iter().map(|(index, peer)| (*index, peer.clone())).collect();
+        for (index, peer) in sessions {
+            self.with(&peer, socket, |tunnel| tunnel.tick());
+            // Under the lock, or a new session could take the number in between.
+            let mut sessions = self.sessions.write();
+            if !self.indices.in_use(index) {
+                sessions.remove(&index);
+            }
         }
-        self.sessions.write().retain(|index, _| self.indices.in_use(*index));
-    }
-
-    fn entries(&self) -> Vec<Arc<Entry>> {
-        self.table.read().entries.values().cloned().collect()
     }
 }

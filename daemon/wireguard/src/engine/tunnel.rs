@@ -7,7 +7,7 @@ use std::net::SocketAddrV4;
 
 use gotatun::{
     noise::{Tunn, TunnResult},
-    packet::{Packet, WgKind},
+    packet::{Packet, WgData, WgKind},
     tun::MtuWatcher,
 };
 
@@ -29,6 +29,7 @@ impl Tunnel<'_> {
         match self.noise.encapsulate_with_session(packet) {
             Ok(sealed) => batch.push(endpoint, &sealed.into_bytes()),
             Err(packet) => {
+                self.tick();
                 // A copy waits, so that the lane's large buffer goes back to its pool.
                 if let Some(initiation) = self.noise.handle_outgoing_packet(Packet::copy_from(&*packet), None) {
                     self.send(initiation);
@@ -37,28 +38,43 @@ impl Tunnel<'_> {
         }
     }
 
-    /// Takes in a message, and returns its plain text if it is authentic data.
-    pub fn receive(&mut self, from: SocketAddrV4, message: WgKind) -> Option<Packet> {
-        // Whoever is called may send only once the caller has used the new session.
-        let confirms_session = !matches!(message, WgKind::HandshakeInit(_));
-        let (reply, plain) = match self.noise.handle_incoming_packet(message) {
-            TunnResult::WriteToNetwork(reply) => (Some(reply), None),
-            TunnResult::WriteToTunnel(plain) => (None, Some(plain)),
-            // A cookie does not prove who sent it, so it does not move the endpoint.
-            TunnResult::Done | TunnResult::Err(_) => return None,
-        };
-        *self.endpoint = Some(from);
-        if let Some(reply) = reply {
-            self.send(reply);
+    /// Decrypts `run`, and gives the plain text of each authentic message to `deliver`.
+    pub fn open(
+        &mut self,
+        from: SocketAddrV4,
+        run: impl Iterator<Item = Packet<WgData>>,
+        mut deliver: impl FnMut(&[u8]),
+    ) {
+        let mut authentic = false;
+        for data in run {
+            if let TunnResult::WriteToTunnel(plain) = &self.noise.handle_incoming_packet(WgKind::Data(data)) {
+                authentic = true;
+                deliver(plain);
+            }
         }
+        if authentic {
+            *self.endpoint = Some(from);
+            self.send_waiting();
+        }
+    }
+
+    /// Takes in a handshake or cookie message.
+    pub fn answer(&mut self, from: SocketAddrV4, message: WgKind) {
+        self.tick();
+        // Whoever is called may send only once the caller has used the new session.
+        let confirms_session = matches!(message, WgKind::HandshakeResp(_));
+        // A cookie gets no reply. It does not prove who sent it, so it does not move the endpoint.
+        let TunnResult::WriteToNetwork(reply) = self.noise.handle_incoming_packet(message) else { return };
+        *self.endpoint = Some(from);
+        self.send(reply);
         if confirms_session {
             self.send_waiting();
         }
-        plain
     }
 
     /// Starts a handshake, and keeps the sessions that there are.
     pub fn shake_hands(&mut self) {
+        self.tick();
         if self.endpoint.is_some()
             && let Some(initiation) = self.noise.format_handshake_initiation(true)
         {
@@ -67,6 +83,8 @@ impl Tunnel<'_> {
     }
 
     /// Rekeys, retries, keeps alive and expires as the timers say.
+    ///
+    /// It also moves the tunnel's clock, which stands still while there is no session. So it precedes every handshake.
     pub fn tick(&mut self) {
         // The error says that the tunnel is at rest, until the next packet.
         if let Ok(Some(message)) = self.noise.update_timers() {
