@@ -21,7 +21,7 @@ const BULK: u64 = 8 << 20;
 #[test]
 fn the_tunnel_tests_pass_for_every_pair_of_back_ends() -> Result<()> {
     let guest = Guest::with_test("tunnel", &checkout().join("target/kernel"))?;
-    let output = guest.sh("tunnel --show-output")?;
+    let output = guest.sh("tunnel --show-output --skip embedded::")?;
     for pair in ["kernel to kernel", "kernel to embedded", "embedded to kernel"] {
         ensure!(output.contains(pair), "no test ran {pair}: {output}");
     }

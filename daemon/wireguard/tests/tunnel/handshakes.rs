@@ -7,14 +7,9 @@ use std::{
     time::Duration,
 };
 
-use gotatun::{
-    noise::{Tunn, TunnResult, index_table::IndexTable, rate_limiter::RateLimiter},
-    packet::{Packet, WgKind},
-    x25519,
-};
 use mooring_wireguard::{Backend, Peer};
 
-use crate::network::*;
+use crate::{caller::Caller, network::*};
 
 /// Probes 50 ms apart, so this many end before WireGuard's own 5 s timer could help.
 const BEFORE_THE_TIMERS: usize = 80;
@@ -81,19 +76,8 @@ fn the_engines_timers_repeat_a_lost_handshake() {
 #[test]
 fn a_caller_with_many_handshakes_must_return_a_cookie() {
     let network = Network::new(Backend::Embedded, Backend::Embedded);
-    let secret = x25519::StaticSecret::from(network.worker.key.to_bytes());
-    let limiter = Arc::new(RateLimiter::new(&(&secret).into(), u64::MAX));
-    let gateway = (&x25519::StaticSecret::from(network.gateway.key.to_bytes())).into();
-    let mut caller = Tunn::new(secret, gateway, None, None, IndexTable::from_os_rng(), limiter);
-    let socket = udp(&network.worker.host, "192.0.2.1");
-    let mut is_given_a_cookie = || {
-        socket.send_to(&caller.format_handshake_initiation(true).unwrap().into_bytes(), ENDPOINT).unwrap();
-        let answer = Packet::copy_from(&receive(&socket)[..]).try_into_wg().unwrap();
-        let cookie = matches!(answer, WgKind::CookieReply(_));
-        assert!(!matches!(caller.handle_incoming_packet(answer), TunnResult::Err(_)));
-        cookie
-    };
-    assert!(!is_given_a_cookie());
-    assert!((0..1000).any(|_| is_given_a_cookie()));
-    assert!(!is_given_a_cookie());
+    let mut caller = Caller::new(&network, &network.worker.key);
+    assert!(caller.shake_hands());
+    assert!((0..1000).any(|_| !caller.shake_hands()));
+    assert!(caller.shake_hands());
 }

@@ -1,7 +1,7 @@
 //! A worker and a gateway node, joined by a cable and by a tunnel.
 
 use std::{
-    io,
+    fs, io,
     net::{Ipv4Addr, SocketAddrV4, UdpSocket},
     os::fd::{AsFd, AsRawFd},
     process::Command,
@@ -9,6 +9,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use anyhow::Context;
+use mooring_lab::wait_for;
 use mooring_netns::Netns;
 use mooring_wireguard::{Backend, Device, Peer, PrivateKey};
 
@@ -102,6 +104,22 @@ impl Node {
 
     pub fn close(&mut self) {
         self.device = None;
+    }
+
+    /// Gives the node's place to a process that `start` runs on the host, and that makes its link there.
+    pub fn replace<T>(&mut self, start: impl FnOnce(Netns) -> T, address: &str) -> T {
+        self.close();
+        wait_for("the port to be free", 30, || (!self.listens()).then_some(()).context("it is taken")).unwrap();
+        self.inner = self.host.try_clone().unwrap();
+        let process = start(self.host.try_clone().unwrap());
+        self.bring_up(address);
+        wait_for("the process to listen", 30, || self.listens().then_some(()).context("it does not")).unwrap();
+        process
+    }
+
+    fn listens(&self) -> bool {
+        let sockets = self.host.enter(|| fs::read_to_string("/proc/thread-self/net/udp")).unwrap().unwrap();
+        sockets.contains(&format!(" 00000000:{PORT:04X} "))
     }
 
     /// Does what a restart of the process does.

@@ -7,13 +7,13 @@ use std::{
     time::Duration,
 };
 
-use mooring_wireguard::{Backend, PrivateKey};
+use mooring_wireguard::PrivateKey;
 use socket2::SockRef;
 
 use crate::network::*;
 
 /// Sends a pattern to the gateway node and back, and compares it.
-fn transfer(network: &Network, length: u32, segment: Option<u32>) {
+pub fn transfer(network: &Network, length: u32, segment: Option<u32>) {
     let listener = network.gateway.inner.enter(|| TcpListener::bind((GATEWAY, 0))).unwrap().unwrap();
     if let Some(segment) = segment {
         SockRef::from(&listener).set_tcp_mss(segment).unwrap();
@@ -168,21 +168,4 @@ fn replies_follow_a_peer_to_its_new_address() {
         let endpoint = network.gateway.device().peers().unwrap()[0].endpoint;
         assert_eq!(endpoint.unwrap().ip().to_string(), "192.0.2.9");
     });
-}
-
-#[test]
-fn malformed_datagrams_do_not_disturb_the_engine() {
-    let network = Network::new(Backend::Embedded, Backend::Embedded);
-    network.round_trip();
-    let before = network.gateway.device().peers().unwrap();
-    let stranger = udp(&network.worker.host, "192.0.2.1");
-    for kind in 0..6 {
-        for length in [0, 1, 4, 15, 16, 31, 32, 33, 64, 92, 148, 149, 1400, 20_000] {
-            let datagram: Vec<u8> = [kind, 0, 0, 0].into_iter().chain((0..=255).cycle()).take(length).collect();
-            stranger.send_to(&datagram, ENDPOINT).unwrap();
-        }
-    }
-    network.round_trip();
-    assert_eq!(network.gateway.device().peers().unwrap(), before);
-    assert!(network.gateway.device().is_intact());
 }

@@ -43,9 +43,9 @@ impl Settings {
         format!("private_key={private}\nlisten_port={PORT}\npublic_key={peer}\nallowed_ip=0.0.0.0/0\n{endpoint}")
     }
 
-    fn for_engine(&self) -> [String; 3] {
+    fn for_engine(&self) -> [String; 4] {
         let place = self.endpoint.map_or(PORT.to_string(), |endpoint| endpoint.to_string());
-        [self.private.to_base64(), self.peer.to_base64(), place]
+        [self.private.to_base64(), place, self.peer.to_base64(), "0.0.0.0/0".into()]
     }
 }
 
@@ -57,7 +57,8 @@ pub struct End {
 }
 
 impl End {
-    pub(super) fn start(netns: Netns, command: &mut Command) -> Result<Self> {
+    /// Runs `command` in `netns`, and waits for its link.
+    pub fn start(netns: Netns, command: &mut Command) -> Result<Self> {
         let log = NamedTempFile::new()?;
         let end = Self { process: netns.enter(|| command.start(log.path()))??, netns };
         let made = wait_for("the link wg0", 10, || Ok(end.netns.enter(|| if_nametoindex("wg0"))??));
@@ -87,7 +88,7 @@ impl End {
     }
 
     /// The most memory that it has held, in MB.
-    fn peak_memory(&self) -> Result<f64> {
+    pub fn peak_memory(&self) -> Result<f64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid()))?;
         let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("the process has ended")?;
         Ok(line.trim().trim_end_matches(" kB").parse::<f64>()? * 1024.0 / 1e6)

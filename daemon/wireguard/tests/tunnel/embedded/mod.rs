@@ -1,0 +1,5 @@
+//! What concerns only the embedded engine, and so need not run again under a kernel that has WireGuard.
+
+mod crowd;
+mod damage;
+mod interop;
