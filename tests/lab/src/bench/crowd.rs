@@ -40,8 +40,8 @@ pub fn gateway_name(number: u32) -> String {
 impl Crowd {
     pub fn new(namespace: Namespace) -> Result<Self> {
         namespace.lab.freeze()?;
-        let quota = Command::Configure(json!({ "public_address_quota": 10_000 }));
-        namespace.lab.azure("POST", "/simulator/control", json!(quota))?;
+        let limits = Command::Configure(json!({ "public_address_quota": 10_000, "page_size": 1000 }));
+        namespace.lab.azure("POST", "/simulator/control", json!(limits))?;
         Ok(Self { namespace, size: Size::default() })
     }
 
@@ -118,7 +118,9 @@ impl Crowd {
     /// The Node comes last, so that the controller meets a worker that has its grants already.
     fn add_worker(&self, api: &Api, number: u32) -> Result<()> {
         let (name, namespace) = (worker_name(number), &self.namespace.name);
-        let addresses = (Ipv4Addr::new(250, 0, 0, 0).to_bits() + number * PODS_PER_WORKER..).map(Ipv4Addr::from_bits);
+        // Downwards, because the controller goes on from the highest that it has seen.
+        let first = Ipv4Addr::new(250, 0, 0, 0).to_bits() - number * PODS_PER_WORKER;
+        let addresses = (first..).map(Ipv4Addr::from_bits);
         let (grants, requests): (Vec<_>, Vec<_>) = (self.uses(number).zip(addresses))
             .map(|((pod, gateway), address)| {
                 let gateway = format!("{namespace}/{gateway}");

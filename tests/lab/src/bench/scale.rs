@@ -1,6 +1,6 @@
 //! The largest cluster that Mooring supports, beside the same cluster at a tenth of the size.
 
-use std::{collections::BTreeMap, ops::Range, path::Path, time::Duration};
+use std::{collections::BTreeMap, ops::Range, path::Path, thread, time::Duration};
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
@@ -12,7 +12,7 @@ use super::{
     starts::{Sandbox, WORKER, milliseconds, take_over, timed},
     usage::{CONTROLLER, DAEMON, Process},
 };
-use crate::{Lab, Options, items};
+use crate::{Lab, Options, addresses::INTERNET, items, wait_for};
 
 const TENTH: Size = Size { workers: 500, gateways: 26, gateway_nodes: 2 };
 const FULL: Size = Size { workers: 5000, gateways: 255, gateway_nodes: 16 };
@@ -65,7 +65,8 @@ fn measure(lab: &Lab, crowd: &mut Crowd, size: Size, unused: Range<u32>) -> Resu
         anyhow::Ok((sandbox, crowd.gateway(number)?))
     };
     // The first also opens tunnels to the new gateway nodes.
-    prepare(unused.end)?.0.add()?;
+    let (witness, gateway) = prepare(unused.end)?;
+    witness.add()?;
     let (versions, before) = (others(crowd)?, each(processor)?);
     let grant = |number| {
         let (sandbox, gateway) = prepare(number)?;
@@ -81,9 +82,14 @@ fn measure(lab: &Lab, crowd: &mut Crowd, size: Size, unused: Range<u32>) -> Resu
     note("A new gateway until it is Ready, with Azure at 20 times its speed", "s", ready.as_secs_f64());
 
     let (memory, events) = (each(Process::peak_memory)?, pod_events(crowd)?);
+    let pods = added.len() as f64 * f64::from(PODS_PER_WORKER);
     crowd.add_pods(added)?;
     note("Pods on other nodes", "pods", (size.workers * PODS_PER_WORKER).into());
-    note("Watch events that they caused", "events", pod_events(crowd)? - events);
+    note(
+        "Watch events for each, of which the API server itself takes one",
+        "events",
+        (pod_events(crowd)? - events) / pods,
+    );
     for (index, (name, process)) in programs.iter().enumerate() {
         let peak = process.peak_memory()?;
         note(&format!("{name}, peak memory"), "MB", peak);
@@ -91,6 +97,21 @@ fn measure(lab: &Lab, crowd: &mut Crowd, size: Size, unused: Range<u32>) -> Resu
         note(&format!("{name}, processor for a grant"), "ms", (after[index] - before[index]) / f64::from(GRANTS));
         note(&format!("{name}, at idle"), "% of a core", process.idle_load(IDLE)?);
     }
+
+    let explain = format!("explain {} -n {} --to {INTERNET}:80", witness.id, crowd.namespace.name);
+    for command in ["status -A", "addresses -A", "pools", "doctor", &explain] {
+        // 3 is an answer too: the simulated nodes are not well.
+        let time = timed(|| lab.control_plane()?.sh(&format!("kubectl mooring {command} || test $? = 3")))?;
+        note(&format!("kubectl mooring {}", command.split(' ').next().unwrap_or_default()), "ms", milliseconds(time));
+    }
+
+    lab.stop_daemon(GATEWAY_NODE)?;
+    lab.start_daemon(GATEWAY_NODE)?;
+    wait_for("the gateway node to serve again", 60, || witness.leaves_from(&gateway))?;
+    let restarted = Process::on(lab, GATEWAY_NODE, DAEMON)?;
+    note("Gateway node's daemon, from its start until it serves", "ms", milliseconds(restarted.age()?));
+    thread::sleep(IDLE);
+    note("Gateway node's daemon, peak memory after that start", "MB", restarted.peak_memory()?);
     Ok(figures)
 }
 

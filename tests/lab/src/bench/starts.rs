@@ -22,7 +22,8 @@ pub fn take_over(lab: &Lab) -> Result<()> {
 
 /// A real pod on the worker, with its sandbox.
 pub struct Sandbox {
-    id: String,
+    /// Also the pod's name.
+    pub id: String,
     runtime: Runtime,
     pub netns: Netns,
 }
