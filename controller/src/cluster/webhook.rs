@@ -35,7 +35,10 @@ pub async fn serve(client: &Client, listener: TcpListener) -> anyhow::Result<()>
         .route("/namespaces", post(async |body| review(body, label)))
         .route("/readyz", get(async || "ok"));
     listener.set_nonblocking(true)?;
-    let server = axum_server::from_tcp_rustls(listener, tls.clone())?.serve(routes.into_make_service());
+    let mut server = axum_server::from_tcp_rustls(listener, tls.clone())?;
+    // The API server would keep its connections to a replica whose node has died, and fail a pod on each of them.
+    server.http_builder().http1().keep_alive(false);
+    let server = server.serve(routes.into_make_service());
     let renew = async {
         loop {
             sleep(INTERVAL).await;

@@ -16,7 +16,7 @@ use std::{
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use mooring_azure_sim::Command;
-use mooring_lab::{Flow, Lab, NAMESPACE, Namespace, Options, items, wait_for};
+use mooring_lab::{Flow, Lab, NAMESPACE, Namespace, Options, PodSpec, items, wait_for};
 use serde_json::{Value, json};
 
 use crate::turns::Turn;
@@ -183,5 +183,8 @@ fn restore(test: &Test, before: &[Value]) -> Result<()> {
         lab.install(&[])?;
     }
     nodes.iter().try_for_each(|node| lab.start_daemon(&node.name))?;
-    lab.wait_for_mooring()
+    lab.wait_for_mooring()?;
+    // The webhook's Service follows its pods a moment later.
+    let pod = PodSpec::new("trial").gateway("any").0;
+    wait_for("the webhook", 60, || test.api.post("/api/v1/namespaces/default/pods?dryRun=All", &pod).map(drop))
 }
