@@ -95,14 +95,13 @@ impl Side {
             })
         };
         conntrack("--flush").into_iter().collect::<Result<Vec<_>>>()?;
-        let socket = self.pod.netns.enter(|| UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)))??;
         // A burst loses some, which the next makes up for.
         let destinations = (10_000..=u16::MAX).flat_map(|port| [(INTERNET, port), (INTERNET_2, port)]);
-        let mut destinations = destinations.cycle();
         wait_for("the flows", 25, || {
             let counts = conntrack("--count").into_iter().map(|count| Ok(count?.trim().parse::<usize>()?));
             let fewest = counts.collect::<Result<Vec<_>>>()?.into_iter().min().unwrap_or_default();
-            for destination in destinations.by_ref().take(self.flows.saturating_sub(fewest).next_multiple_of(1000)) {
+            let socket = self.pod.netns.enter(|| UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)))??;
+            for destination in destinations.clone().take(self.flows.saturating_sub(fewest).next_multiple_of(1000)) {
                 socket.send_to(&[0], destination)?;
             }
             ensure!(fewest >= self.flows, "there are {fewest}");
