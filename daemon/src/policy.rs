@@ -19,6 +19,10 @@ use crate::{
     shared::{Pool, Shared},
 };
 
+/// The most entries that one pod's policies may come to. The kernel's time to load them grows with their square, to over
+/// a second for so many, and the router does nothing else meanwhile.
+pub const MAX_ENTRIES: usize = 10_000;
+
 /// A range of one protocol's ports, both ends included.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Ports {
@@ -41,6 +45,8 @@ pub struct Allowed {
     /// With any protocol.
     pub open: Vec<Span>,
     pub ports: Vec<(Ports, Span)>,
+    /// Whether the lists are empty because they would have more than [`MAX_ENTRIES`].
+    pub too_large: bool,
 }
 
 impl Allowed {
@@ -122,14 +128,17 @@ pub fn allowed(policies: &BTreeMap<(String, String), Policy>, pod: &OptedIn) -> 
         by_ports.entry(*ports).or_default().extend(destinations);
     }
     let open = merge(by_ports.remove(&None).unwrap_or_default());
-    Some(
-        Allowed { open, ports: separate(by_ports.into_iter().filter_map(|(ports, spans)| Some((ports?, spans)))) }
-            .share(),
-    )
+    let room = MAX_ENTRIES.checked_sub(open.len());
+    let rules = by_ports.into_iter().filter_map(|(ports, spans)| Some((ports?, spans)));
+    let allowed = match room.and_then(|room| separate(rules, room)) {
+        Some(ports) => Allowed { open, ports, too_large: false },
+        None => Allowed { too_large: true, ..Allowed::default() },
+    };
+    Some(allowed.share())
 }
 
-/// Cuts overlapping port ranges, which come in order, at each other's ends.
-fn separate(rules: impl Iterator<Item = (Ports, Vec<Span>)>) -> Vec<(Ports, Span)> {
+/// Cuts overlapping port ranges, which come in order, at each other's ends. Gives up past `room` entries.
+fn separate(rules: impl Iterator<Item = (Ports, Vec<Span>)>, room: usize) -> Option<Vec<(Ports, Span)>> {
     let rules: Vec<_> = rules.collect();
     let ends = |ports: &Ports| [ports.first.into(), u32::from(ports.last) + 1].map(|port| (ports.protocol, port));
     let cuts: Vec<(u8, u32)> =
@@ -141,8 +150,11 @@ fn separate(rules: impl Iterator<Item = (Ports, Vec<Span>)>) -> Vec<(Ports, Span
         let destinations = merge(active.iter().flat_map(|(_, spans)| spans).copied());
         let piece = |span| (Ports { protocol, first: first as u16, last: (next - 1) as u16 }, span);
         separated.extend(destinations.into_iter().map(piece));
+        if separated.len() > room {
+            return None;
+        }
     }
-    separated
+    Some(separated)
 }
 
 #[cfg(test)]
@@ -187,6 +199,18 @@ mod tests {
             {"to": [{"ipBlock": {"cidr": "0.0.0.0/0", "except": ["nonsense"]}}]},
         ]);
         assert_eq!(allowed_by(&[("shop", egress(rules))]), Some(Allowed::default()));
+    }
+
+    #[test]
+    fn past_the_limit_nothing_is_allowed() {
+        let entries = |ports: usize| {
+            let to: Vec<_> = (0..100).map(|third| json!({"ipBlock": {"cidr": format!("20.0.{third}.0/25")}})).collect();
+            let ports: Vec<_> = (1..=ports).map(|port| json!({"port": port})).collect();
+            let allowed = allowed_by(&[("shop", egress(json!([{"to": to, "ports": ports}])))]).unwrap();
+            (allowed.ports.len(), allowed.too_large)
+        };
+        assert_eq!(entries(MAX_ENTRIES / 100), (MAX_ENTRIES, false));
+        assert_eq!(entries(MAX_ENTRIES / 100 + 1), (0, true));
     }
 
     proptest! {

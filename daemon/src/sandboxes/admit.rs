@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use mooring_cni::{Response, Sandbox};
-use mooring_crds::GatewayRef;
+use mooring_crds::{GatewayRef, node::MAX_GATEWAYS};
 use tokio::time::{Instant, timeout_at};
 
 use super::{Handle, Origin, Sandboxes, record::Egress};
@@ -88,12 +88,16 @@ impl Sandboxes {
                 .borrow()
                 .as_ref()
                 .is_some_and(|all| all.get(name).is_some_and(|gateway| gateway.destinations.is_some()));
-            let granted = cluster
-                .own
-                .borrow()
-                .iter()
-                .flatten()
-                .any(|(_, own)| own.spec.grants.iter().any(|grant| grant.gateway == *name));
+            let own = cluster.own.borrow();
+            let mut grants = own.iter().flatten().flat_map(|(_, own)| &own.spec.grants);
+            let (full, granted) = (grants.clone().count() >= MAX_GATEWAYS, grants.any(|grant| grant.gateway == *name));
+            drop(own);
+            if full && !granted {
+                return Err(Obstacle(
+                    BRIEFLY,
+                    format!("the node's pods use {MAX_GATEWAYS} other gateways, which is the limit"),
+                ));
+            }
             if !(granted && routed) {
                 let ungranted = format!("the controller has not granted this node the gateway {name}; is it running?");
                 return Err(self.unready(name).unwrap_or(Obstacle(PATIENTLY, ungranted)));

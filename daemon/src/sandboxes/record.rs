@@ -14,7 +14,7 @@ use crate::{
     },
     node::Node,
     pod::{Claim, Routing},
-    policy::{self, Allowed},
+    policy::{self, Allowed, MAX_ENTRIES},
     router::{LinkId, PodLink, Terms},
     shared::Shared,
     store::{if_present, is_pinned},
@@ -75,8 +75,15 @@ impl Egress {
                 enforces_policy: gateway.is_none_or(|gateway| gateway.enforces_policy),
             }
         });
-        let trouble = objection(view, &pod).or_else(|| routing.division.ambiguity.clone());
-        Self { terms: terms.collect(), pod, routing, allowed, trouble }
+        let terms: Vec<_> = terms.collect();
+        let overflows = allowed.as_ref().is_some_and(|it| it.too_large) && terms.iter().any(|it| it.enforces_policy);
+        let overflow = overflows.then(|| {
+            format!(
+                "the pod's NetworkPolicies come to more than {MAX_ENTRIES} pairs of a port range and an address range"
+            )
+        });
+        let trouble = objection(view, &pod).or_else(|| routing.division.ambiguity.clone()).or(overflow);
+        Self { terms, pod, routing, allowed, trouble }
     }
 }
 

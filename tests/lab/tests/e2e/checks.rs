@@ -141,3 +141,17 @@ pub fn is_held(t: &Test, pod: &str) -> Result<()> {
     ensure!(state["running"].is_null() && !state.is_null(), "{pod} is {state}");
     Ok(())
 }
+
+/// Checks that the API server has refused a request for that reason.
+pub fn is_refused<T>(outcome: Result<T>, reason: &str) -> Result<()> {
+    let refusal = outcome.err().with_context(|| format!("no refusal that says {reason:?}"))?;
+    ensure!(refusal.to_string().contains(reason), "{refusal}");
+    Ok(())
+}
+
+/// Waits until an idle connection is reset, which happens only if its flow has been removed.
+pub fn is_reset(mut stream: &TcpStream) -> Result<()> {
+    let outcome = io::Read::read(&mut stream, &mut [0]).map_err(|error| error.kind());
+    ensure!(outcome == Err(ErrorKind::ConnectionReset), "the connection says {outcome:?}");
+    Ok(())
+}

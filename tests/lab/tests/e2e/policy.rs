@@ -68,6 +68,13 @@ fn a_policy_holds_from_the_first_packet_and_follows_its_edits_and_the_pods_label
         reaches(&pod, &[(INTERNET_2, HTTP_PORT, true)])?;
         label("guarded")?;
         reaches(&pod, &[(INTERNET_2, HTTP_PORT, false), (INTERNET, HTTP_PORT, true)])?;
+
+        let halves = (0..=100).map(|third| format!("203.0.{}.0/25", 100 + third));
+        let to: Vec<_> = halves.map(|cidr| json!({ "ipBlock": { "cidr": cidr } })).collect();
+        let ports: Vec<_> = (1..=100).map(|port| json!({ "port": port })).collect();
+        policy(t, json!({}), json!([{ "to": to, "ports": ports }]))?;
+        t.event("guarded", "more than 10000 pairs")?;
+        becomes_refused(&pod)?;
         t.api.delete(&format!("/apis/networking.k8s.io/v1/namespaces/{}/networkpolicies/egress", t.name))?;
         reaches(&pod, &[(INTERNET_2, HTTP_PORT, true)])
     });

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use mooring_lab::{
     Pod, PodSpec,
     addresses::{ECHO_PORT, HTTP_PORT, INTERNET, INTERNET_2, ORDINARY_EGRESS},
@@ -13,7 +13,7 @@ use mooring_lab::{
 };
 use serde_json::json;
 
-use crate::{checks::*, examples, harness::shared, sharing::is_reset};
+use crate::{checks::*, examples, harness::shared};
 
 #[test]
 fn the_gateway_with_the_longest_prefix_gets_a_destination_and_no_other_ever_stands_in() {
@@ -57,7 +57,12 @@ fn the_gateway_with_the_longest_prefix_gets_a_destination_and_no_other_ever_stan
         net::echo(&steady)?;
         t.api.delete(&format!("/apis/networking.k8s.io/v1/namespaces/{}/networkpolicies/deny", t.name))?;
 
-        edit("bank", json!({ "destinationCidrs": [INTERNET_2] }))?;
+        let ranges = |count| {
+            let others = (1..count).map(|number| Ipv4Addr::from_bits(0x1400_0000 + 2 * number));
+            json!({ "destinationCidrs": others.chain([INTERNET_2]).collect::<Vec<_>>() })
+        };
+        is_refused(edit("bank", ranges(4097)), "at most 4096")?;
+        edit("bank", ranges(4096))?;
         edit("general", json!({ "destinationCidrs": null }))?;
         becomes(&pod, INTERNET_2, |seen| bank.owns(seen))?;
         t.api.delete(&t.gateway_path("bank"))?;
@@ -96,8 +101,7 @@ fn a_bandwidth_limit_holds_both_ways_follows_its_edits_and_spares_other_gateways
 
         let limit = |limit| t.api.patch(&t.gateway_path("backups"), &json!({ "spec": { "bandwidthLimit": limit } }));
         for wrong in [json!("100m"), json!("100Mbit"), json!(0), json!("2T")] {
-            let refusal = limit(wrong.clone()).err().with_context(|| format!("{wrong} was accepted"))?;
-            assert!(refusal.to_string().contains("bits a second"), "{refusal}");
+            is_refused(limit(wrong), "bits a second")?;
         }
         limit(json!(32_000_000))?;
         carries_share(&pod, 32e6, 0.9..1.1)?;

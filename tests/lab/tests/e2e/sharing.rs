@@ -1,7 +1,5 @@
 //! One gateway for many namespaces, and a namespace's default.
 
-use std::{io::Read, net::TcpStream};
-
 use anyhow::{Context, Result, ensure};
 use mooring_lab::{
     Namespace, PodSpec,
@@ -31,19 +29,6 @@ fn status_becomes(namespace: &Namespace, expected: Option<&str>) -> Result<()> {
         ensure!(status.as_str() == expected, "it is {status}");
         Ok(())
     })
-}
-
-fn is_refused(outcome: Result<Value>, reason: &str) -> Result<()> {
-    let refusal = outcome.err().with_context(|| format!("no refusal that says {reason:?}"))?;
-    ensure!(refusal.to_string().contains(reason), "{refusal}");
-    Ok(())
-}
-
-/// Waits until an idle connection is reset, which happens only if its flow has been removed.
-pub fn is_reset(mut stream: &TcpStream) -> Result<()> {
-    let outcome = stream.read(&mut [0]).map_err(|error| error.kind());
-    ensure!(outcome == Err(std::io::ErrorKind::ConnectionReset), "the connection says {outcome:?}");
-    Ok(())
 }
 
 #[test]
