@@ -55,7 +55,7 @@ struct Cluster {
 impl Cluster {
     fn build(lab: &Lab) -> Result<Self> {
         let (namespace, started) = (lab.namespace("kernel")?, Instant::now());
-        namespace.apply_gateway(GATEWAY, json!({}))?;
+        namespace.apply_gateway(GATEWAY, json!({ "bandwidthLimit": "1G" }))?;
         // The controller needs a kubelet.
         let on_first = !lab.processes("worker-0", "mooring-controller")?.is_empty();
         let (native_worker, worker) = if on_first { ("worker-0", "worker-1") } else { ("worker-1", "worker-0") };
@@ -90,6 +90,8 @@ impl Cluster {
         carries(&self.worker, "first", via_guest)?;
         let links = self.gateway.guest.sh("cat /proc/modules")?;
         ensure!(links.lines().any(|module| module.starts_with("ipvlan ")), "the uplink is not ipvlan: {links}");
+        let problem = &self.egress_node(GUEST)?["status"]["problem"];
+        ensure!(links.contains("sch_htb ") && problem.is_null(), "the limit is not in place: {problem}");
 
         self.step(&format!("{native} to kernel"));
         let pod = self.namespace.pod(PodSpec::new("native").gateway(GATEWAY).on(self.native_worker))?;
