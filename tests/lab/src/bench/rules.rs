@@ -18,7 +18,7 @@ use super::{
 use crate::{
     Gateway, Lab, Namespace, Options,
     addresses::{INTERNET, INTERNET_2},
-    wait_for,
+    net, wait_for,
 };
 
 const RANGES: u32 = 1000;
@@ -43,7 +43,8 @@ pub(super) fn run(program: &Path) -> Result<Value> {
 fn measure(lab: &Lab) -> Result<Value> {
     // With gaps between them, so that none merge.
     let range = |number: u32| format!("{}/24", Ipv4Addr::from_bits(0x1400_0000 + (number << 9)));
-    let (heavy, light) = (lab.namespace("heavy")?, lab.namespace("light")?);
+    let (mut heavy, light) = (lab.namespace("heavy")?, lab.namespace("light")?);
+    heavy.api = heavy.api.persistent()?;
     heavy.apply_gateway(GATEWAY, json!({ "excludeCidrs": (0..RANGES).map(range).collect::<Vec<_>>() }))?;
     light.apply_gateway(GATEWAY, json!({}))?;
     for number in 0..POLICIES {
@@ -95,14 +96,17 @@ impl Side {
             })
         };
         conntrack("--flush").into_iter().collect::<Result<Vec<_>>>()?;
-        // A burst loses some, which the next makes up for.
         let destinations = (10_000..=u16::MAX).flat_map(|port| [(INTERNET, port), (INTERNET_2, port)]);
         wait_for("the flows", 25, || {
             let counts = conntrack("--count").into_iter().map(|count| Ok(count?.trim().parse::<usize>()?));
             let fewest = counts.collect::<Result<Vec<_>>>()?.into_iter().min().unwrap_or_default();
             let socket = self.pod.netns.enter(|| UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)))??;
-            for destination in destinations.clone().take(self.flows.saturating_sub(fewest).next_multiple_of(1000)) {
+            for (destination, number) in destinations.clone().zip(0..self.flows.saturating_sub(fewest)) {
                 socket.send_to(&[0], destination)?;
+                // A longer burst would overflow the tunnel, and leave the worker with far more flows than the gateway node.
+                if number % 200 == 199 {
+                    self.pod.netns.enter(|| net::echo_udp(INTERNET, &[0]))??;
+                }
             }
             ensure!(fewest >= self.flows, "there are {fewest}");
             Ok(())
