@@ -73,6 +73,8 @@ spec:
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: NODE_IP, valueFrom: {fieldRef: {fieldPath: status.hostIPs}}}
+            # By default each thread keeps a heap of its own, as large as it ever was.
+            - {name: MALLOC_ARENA_MAX, value: "1"}
           resources: {{ toJson .Values.daemon.resources }}
           securityContext:
             # Added capabilities take effect only for root.

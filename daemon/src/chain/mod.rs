@@ -8,7 +8,7 @@ mod edit;
 
 use std::{
     fs,
-    os::unix::fs::PermissionsExt,
+    os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -45,7 +45,7 @@ pub struct Chain {
 impl Chain {
     /// Installs the plugin, and does so again whenever something removes it.
     pub async fn maintain(&self, node: Arc<Node>) -> Result<()> {
-        let plugin = fs::read(&self.plugin).with_context(|| format!("cannot read {}", self.plugin.display()))?;
+        let mut copied = None;
         let mut events = Inotify::init()?.into_event_stream([0; 4096])?.ready_chunks(64);
         let mut namespaces = node.cluster.namespaces.clone();
         loop {
@@ -60,7 +60,7 @@ impl Chain {
                         .with_context(|| directory.display().to_string())?;
                 }
                 let written = defaults.as_ref().map_or(Ok(()), |defaults| defaults.write(&self.bin_dir));
-                self.install(&plugin).and(written)
+                self.copy_plugin(&mut copied).and_then(|()| self.join()).and(written)
             });
             let chained = node.report.outcome("CNI chain", outcome).is_some();
             // A new node is not ready for pods until its plugin knows the defaults.
@@ -75,9 +75,19 @@ impl Chain {
         }
     }
 
-    fn install(&self, plugin: &[u8]) -> Result<()> {
+    /// `copied` is the installed file's inode and time of change when it was last right. It spares reading both files.
+    fn copy_plugin(&self, copied: &mut Option<(u64, i64, i64)>) -> Result<()> {
         let installed = self.bin_dir.join(PLUGIN);
-        update(&installed, if_present(fs::read(&installed))?.as_deref(), plugin, 0o755)?;
+        let stamp = if_present(fs::metadata(&installed))?.map(|file| (file.ino(), file.ctime(), file.ctime_nsec()));
+        if stamp.is_none() || stamp != *copied {
+            let plugin = fs::read(&self.plugin).with_context(|| format!("cannot read {}", self.plugin.display()))?;
+            update(&installed, if_present(fs::read(&installed))?.as_deref(), &plugin, 0o755)?;
+            *copied = stamp;
+        }
+        Ok(())
+    }
+
+    fn join(&self) -> Result<()> {
         let (siblings, theirs) = self.configurations()?;
         // The runtime uses the first file in order.
         let primary = theirs.first();
