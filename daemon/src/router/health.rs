@@ -110,6 +110,8 @@ impl Health {
             path.judge(now, tunnel_silent);
             self.changed |= path.state != before;
             let interval = match (path.state, path.missed) {
+                // The lead alone finds out when a dead node is back.
+                (State::Dead, _) if tunnel_silent => EACH_GRANT,
                 (State::Suspect | State::Dead, SUSPECT_MISSES..) => SILENT,
                 (State::Healthy | State::Flapping, 0) => EACH_GRANT.mul_f64(self.stretch),
                 _ => Duration::ZERO,

@@ -78,6 +78,19 @@ proptest! {
 }
 
 #[test]
+fn a_dead_node_gets_few_probes_however_many_grants_it_has() {
+    let (mut worker, mut probes) = (Worker::new(255, true), 0);
+    worker.run(ms(11_000), |_| false);
+    worker.run(ms(10_000), |_| {
+        probes += 1;
+        false
+    });
+    assert!(probes < 700, "{probes}");
+    worker.run(ms(500), |_| true);
+    assert!(worker.all(State::Healthy));
+}
+
+#[test]
 fn a_stall_of_either_end_kills_nothing() {
     let mut worker = Worker::new(2, true);
     worker.run(ms(2000), |_| false);
