@@ -129,8 +129,8 @@ fn a_new_flow_stays_in_order_when_its_first_answer_comes() {
     const BURST: u16 = 400;
     let network = network();
     network.round_trip();
-    // The kernel picks a new flow's queue by its ports.
-    for _ in 0..20 {
+    // The kernel picks a new flow's queue by its ports, and few flows have a backlog at the right moment.
+    for _ in 0..200 {
         let (near, far) = network.sockets();
         setsockopt(&far, RcvBufForce, &(8 << 20)).unwrap();
         for number in 0..BURST {
