@@ -2,7 +2,10 @@
 
 use std::{
     net::{Ipv4Addr, SocketAddr, UdpSocket},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU16, Ordering::Relaxed},
+    },
 };
 
 use gotatun::{
@@ -29,7 +32,9 @@ impl Caller {
         let secret = x25519::StaticSecret::from(key.to_bytes());
         let limiter = Arc::new(RateLimiter::new(&(&secret).into(), u64::MAX));
         let noise = Tunn::new(secret, public(&network.gateway.key), None, None, IndexTable::from_os_rng(), limiter);
-        let socket = udp(&network.worker.host, "192.0.2.1");
+        // No port is used twice, or a caller would get what the gateway node's timers send to an earlier one.
+        static NEXT_PORT: AtomicU16 = AtomicU16::new(10_000);
+        let socket = udp_at(&network.worker.host, "192.0.2.1", NEXT_PORT.fetch_add(1, Relaxed));
         socket.connect(ENDPOINT).unwrap();
         Self { noise, socket }
     }

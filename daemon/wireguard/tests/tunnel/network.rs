@@ -51,7 +51,11 @@ pub fn ip(netns: &Netns, commands: &str) -> String {
 }
 
 pub fn udp(netns: &Netns, address: &str) -> UdpSocket {
-    let socket = netns.enter(|| UdpSocket::bind((address, 0))).unwrap().unwrap();
+    udp_at(netns, address, 0)
+}
+
+pub fn udp_at(netns: &Netns, address: &str, port: u16) -> UdpSocket {
+    let socket = netns.enter(|| UdpSocket::bind((address, port))).unwrap().unwrap();
     socket.set_read_timeout(Some(PATIENCE)).unwrap();
     socket
 }

@@ -106,6 +106,8 @@ fn memory_under_load(peers: u32) -> f64 {
             far.send_to(&[2; FULL], from).unwrap();
             assert_eq!(caller.receive()[HEADERS..], [2; FULL]);
         }
+        // A keepalive, so that the gateway node does not miss it and start handshakes.
+        caller.send(&[]);
     }
     thread::scope(|scope| (0..8).for_each(|_| _ = scope.spawn(|| transfer(&network, 4 << 20, None))));
     let megabytes = engine.peak_memory().unwrap();
@@ -119,7 +121,7 @@ fn a_thousand_peers_under_load_fit_in_32_mb() {
 }
 
 #[test]
-#[ignore = "it takes most of a minute"]
+#[ignore = "it takes a minute or two"]
 fn five_thousand_peers_under_load_fit_in_100_mb() {
     assert!(memory_under_load(5000) < 100.0);
 }
