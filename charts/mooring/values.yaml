@@ -3,6 +3,8 @@ common:
   imageRepository: localhost
   imageTag: ""
   imagePullPolicy: IfNotPresent
+  # text or json
+  logFormat: text
 
 imagePullSecrets: []
 
@@ -45,6 +47,8 @@ gatewayControllerManager:
   drainTimeoutSeconds: 300
   # error, warn, info, debug or trace
   logLevel: info
+  # The TCP port on which each replica serves /metrics and /livez.
+  metricsPort: 9872
   nodeSelector: {}
   tolerations: []
   resources:
@@ -61,8 +65,10 @@ gatewayCNIManager:
 daemon:
   # The UDP port on which gateway nodes accept tunnels.
   port: 51871
-  # The TCP port on which each node serves /metrics; 0 for none.
+  # The TCP port on which each node serves /metrics, /livez and /readyz; 0 for none, and so for no probes.
   metricsPort: 9871
+  # A line of JSON on standard output for each connection through a gateway. The limit is each node's.
+  flowLog: {enabled: false, linesPerSecond: 1000}
   # The largest packet inside a tunnel. 0 means what each node's uplink allows, up to 1500.
   mtu: 0
   # The age at which each node replaces its WireGuard keys; 0 for never.
@@ -73,3 +79,19 @@ daemon:
   resources:
     requests: {cpu: 20m, memory: 32Mi}
     limits: {memory: 256Mi}
+
+monitoring:
+  # These two need the Prometheus Operator's CRDs. Their labels are for your Prometheus's selectors.
+  podMonitor:
+    enabled: false
+    # monitoring.coreos.com/v1, or azmonitoring.coreos.com/v1 for Azure's managed Prometheus
+    apiVersion: monitoring.coreos.com/v1
+    interval: 30s
+    labels: {}
+  prometheusRule:
+    enabled: false
+    labels: {}
+  # A ConfigMap with the Grafana dashboard, labelled for Grafana's sidecar.
+  dashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}

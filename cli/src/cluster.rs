@@ -9,10 +9,13 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig},
 };
 
+use crate::parse;
+
 const PATIENCE: Duration = Duration::from_secs(15);
 
 /// Which cluster to talk to.
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "Cluster options")]
 #[group(skip)]
 pub struct Options {
     /// The kubeconfig file [default: $KUBECONFIG, or else ~/.kube/config]
@@ -21,21 +24,41 @@ pub struct Options {
     /// The kubeconfig's context [default: its current one]
     #[arg(long, global = true, value_name = "NAME")]
     context: Option<String>,
+    /// The namespace [default: the context's]
+    #[arg(short, long, global = true, value_parser = parse::namespace)]
+    namespace: Option<String>,
+    /// Every namespace
+    #[arg(short = 'A', long, global = true)]
+    pub all_namespaces: bool,
+    /// The user to impersonate
+    #[arg(long = "as", global = true, value_name = "USER")]
+    user: Option<String>,
+    /// A group to impersonate; it can be repeated
+    #[arg(long = "as-group", global = true, value_name = "GROUP", requires = "user")]
+    groups: Vec<String>,
 }
 
 impl Options {
-    /// A client for that cluster.
-    pub async fn connect(self) -> Result<Client> {
+    /// A client for that cluster, whose default namespace is the chosen one.
+    pub async fn connect(&self) -> Result<Client> {
         // It fails only if there is a provider already.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let mut config = self.config().await.context("cannot load the kubeconfig")?;
         (config.connect_timeout, config.read_timeout) = (Some(PATIENCE), Some(PATIENCE));
+        if let Some(namespace) = self.namespace.clone().filter(|name| !name.is_empty()) {
+            config.default_namespace = namespace;
+        }
+        if let Some(user) = &self.user {
+            config.auth_info.impersonate = Some(user.clone());
+            config.auth_info.impersonate_groups = Some(self.groups.clone());
+        }
         Ok(config.try_into()?)
     }
 
-    async fn config(self) -> Result<Config> {
-        let choice = KubeConfigOptions { context: self.context.filter(|name| !name.is_empty()), ..Default::default() };
-        Ok(match self.kubeconfig {
+    async fn config(&self) -> Result<Config> {
+        let choice =
+            KubeConfigOptions { context: self.context.clone().filter(|name| !name.is_empty()), ..Default::default() };
+        Ok(match &self.kubeconfig {
             Some(file) => Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &choice).await?,
             None if choice.context.is_some() => Config::from_kubeconfig(&choice).await?,
             None => Config::infer().await?,

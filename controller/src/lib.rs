@@ -6,6 +6,7 @@
 pub mod azure;
 mod backoff;
 pub mod cluster;
+pub mod metrics;
 pub mod pool;
 pub mod problem;
 pub mod settings;

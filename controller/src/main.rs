@@ -13,16 +13,21 @@ use clap::{Args, Parser, Subcommand};
 use mooring_controller::{
     azure::{Azure, ConfigSource, Transports},
     cluster::{self, Replica, lease::Candidate, webhook},
+    metrics,
     settings::Settings,
 };
+use mooring_telemetry::log::{self, Format};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
-use tracing_subscriber::{filter::Targets, prelude::*};
+use tracing_subscriber::filter::Targets;
 
 /// Gives gateway pools their static addresses and grants workers their use.
 #[derive(Parser)]
 #[command(version)]
 struct Cli {
+    /// How the log is written.
+    #[arg(long, global = true, value_enum, ignore_case = true, default_value_t)]
+    log_format: Format,
     #[command(subcommand)]
     command: Command,
 }
@@ -71,6 +76,9 @@ struct Run {
     /// Where the webhook listens. The default is port 9443 of the pod's address.
     #[arg(long, value_name = "ADDRESS:PORT", required_unless_present = "pod_ip")]
     listen: Option<SocketAddr>,
+    /// The TCP port for /metrics and /livez, on the webhook's address; 0 for none.
+    #[arg(long, default_value_t = 0)]
+    metrics_port: u16,
     /// How long the Lease lasts without a renewal.
     #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u64).range(2..=3600))]
     lease_seconds: u64,
@@ -80,9 +88,10 @@ struct Run {
 }
 
 fn main() -> ExitCode {
-    let result = match Cli::parse().command {
-        Command::Run(options) => run(*options),
-        Command::Guard { node } => guard(&node),
+    let Cli { log_format, command } = Cli::parse();
+    let result = match command {
+        Command::Run(options) => run(*options, log_format),
+        Command::Guard { node } => guard(&node, log_format),
         Command::CheckConfig { file } => source(file).read().map(|config| println!("{config}")).map_err(Into::into),
     };
     result.inspect_err(|error| eprintln!("{error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
@@ -94,10 +103,10 @@ fn source(path: PathBuf) -> ConfigSource {
 }
 
 /// Sets up logging and TLS, and connects to the API server.
-async fn start(level: Level) -> anyhow::Result<kube::Client> {
+async fn start(level: Level, format: Format) -> anyhow::Result<kube::Client> {
     // Libraries log requests and bodies at their finer levels, and those hold secrets.
     let filter = Targets::new().with_target("mooring_controller", level).with_default(Level::ERROR);
-    tracing_subscriber::registry().with(tracing_subscriber::fmt::layer().with_ansi(false)).with(filter).init();
+    log::start(format, filter);
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let mut config = kube::Config::infer().await?;
     // The proxy is for Azure: the API server is inside the cluster.
@@ -106,9 +115,9 @@ async fn start(level: Level) -> anyhow::Result<kube::Client> {
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn guard(node: &str) -> anyhow::Result<()> {
+async fn guard(node: &str, format: Format) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
-    let client = start(Level::INFO).await?;
+    let client = start(Level::INFO, format).await?;
     tracing::info!("guarding {node}");
     terminate.recv().await;
     cluster::guard::hold(client, node).await;
@@ -116,8 +125,9 @@ async fn guard(node: &str) -> anyhow::Result<()> {
 }
 
 #[tokio::main(worker_threads = 2)]
-async fn run(options: Run) -> anyhow::Result<()> {
-    let replica = Replica { client: start(options.log_level).await?, name: options.pod_name, address: options.pod_ip };
+async fn run(options: Run, format: Format) -> anyhow::Result<()> {
+    let replica =
+        Replica { client: start(options.log_level, format).await?, name: options.pod_name, address: options.pod_ip };
     let azure = Azure::new(source(options.cloud_config), Transports::new(options.extra_ca_bundle.as_bytes())?);
     let listen = options.listen.or(options.pod_ip.map(|ip| (ip, 9443).into())).context("give --listen or --pod-ip")?;
     let listener = TcpListener::bind(listen).with_context(|| format!("cannot listen on {listen}"))?;
@@ -125,6 +135,7 @@ async fn run(options: Run) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     tokio::select! {
         result = webhook::serve(&replica.client, listener) => result?,
+        result = metrics::serve((listen.ip(), options.metrics_port).into()), if options.metrics_port != 0 => result?,
         () = candidate.run(|| cluster::lead(&replica, &options.settings, &azure)) => {}
         _ = terminate.recv() => {}
     }

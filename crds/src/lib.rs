@@ -1,12 +1,15 @@
 //! Mooring's Kubernetes API types.
 
 pub mod choice;
+pub mod cluster;
 pub mod gateway;
 #[cfg(test)]
 mod manifests;
 pub mod names;
 pub mod node;
 mod reference;
+pub mod standing;
+pub mod trace;
 
 pub use gateway::StaticGatewayConfiguration;
 pub use node::EgressNode;

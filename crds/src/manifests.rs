@@ -7,10 +7,20 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::{CustomResourceExt, ResourceExt};
 use serde_json::Value;
 
-use crate::{EgressNode, StaticGatewayConfiguration};
+use crate::{
+    EgressNode, StaticGatewayConfiguration,
+    cluster::{EgressCluster, PrefixRelease},
+    trace::EgressTrace,
+};
 
-fn definitions() -> [CustomResourceDefinition; 2] {
-    [StaticGatewayConfiguration::crd(), EgressNode::crd()]
+fn definitions() -> [CustomResourceDefinition; 5] {
+    [
+        StaticGatewayConfiguration::crd(),
+        EgressNode::crd(),
+        EgressCluster::crd(),
+        PrefixRelease::crd(),
+        EgressTrace::crd(),
+    ]
 }
 
 #[test]

@@ -11,6 +11,9 @@ use crate::GatewayRef;
 /// The most gateways that the pods of one node may use, and that one node may serve: a NIC holds 256 addresses.
 pub const MAX_GATEWAYS: usize = 255;
 
+/// The most silent gateway nodes that a worker names: all of two pools with the largest prefix.
+pub const MAX_UNREACHABLE: usize = 32;
+
 /// Where the controller takes grant addresses from. They exist only inside the tunnels. The rest of 240.0.0.0/4 is the
 /// daemon's own, or too close to the broadcast address.
 pub const GRANT_ADDRESSES: std::ops::Range<Ipv4Addr> = Ipv4Addr::new(240, 0, 1, 0)..Ipv4Addr::new(255, 0, 0, 0);
@@ -95,6 +98,13 @@ pub struct EgressNodeStatus {
     /// A digest of the namespaces' defaults that the node's plugin knows of. It is empty while there are none.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub defaults: String,
+    /// The largest packet that its tunnels carry.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mtu: Option<u32>,
+    /// Gateway nodes that have long been silent through this node's tunnels.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_UNREACHABLE), inner(length(max = 253)))]
+    pub unreachable: Vec<String>,
     /// What the daemon cannot do at present, and why.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,

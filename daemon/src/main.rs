@@ -26,6 +26,7 @@ use clap::{Args, Parser, Subcommand};
 use kube::Client;
 use mooring_cni::STATE_DIR;
 use mooring_netns::Netns;
+use mooring_telemetry::log::{self, Format};
 use mooring_wireguard::Backend;
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -55,6 +56,9 @@ struct Arguments {
     /// A level, or a filter as in RUST_LOG.
     #[arg(long, global = true, default_value = "info")]
     log_level: String,
+    /// How the log is written.
+    #[arg(long, global = true, value_enum, ignore_case = true, default_value_t)]
+    log_format: Format,
     #[command(subcommand)]
     command: Command,
 }
@@ -84,9 +88,12 @@ struct Settings {
     /// The age at which WireGuard keys are replaced; 0 for never.
     #[arg(long, default_value_t = 720)]
     key_lifetime_hours: u32,
-    /// The TCP port for /metrics on the node's address; 0 for none.
+    /// The TCP port for /metrics, /livez and /readyz on the node's first address; 0 for none.
     #[arg(long, default_value_t = 0)]
     metrics_port: u16,
+    /// The most connections that are logged on standard output in a second; 0 for no flow log.
+    #[arg(long, default_value_t = 0)]
+    flow_log_lines_per_second: u32,
     /// The plugin to install.
     #[arg(long, default_value = "/usr/local/bin/mooring-cni")]
     cni_plugin: PathBuf,
@@ -112,7 +119,7 @@ struct Settings {
 async fn main() -> Result<()> {
     let arguments = Arguments::parse();
     let filter = EnvFilter::try_new(&arguments.log_level).context("--log-level")?;
-    tracing_subscriber::fmt().with_env_filter(filter).with_ansi(false).init();
+    log::start(arguments.log_format, filter);
     // A task that died would leave its part of the node unattended. The next daemon carries on from the stored state.
     std::panic::set_hook(Box::new(|panic| {
         eprintln!("{panic}");
@@ -140,6 +147,7 @@ async fn run(store: Store, settings: Settings) -> Result<()> {
     info!(version = env!("CARGO_PKG_VERSION"), %backend, "starting");
     let (router, nat) = (Arc::new(Router::new(store.namespace(ROUTER_NETNS)?)), Arc::new(store.namespace(NAT_NETNS)?));
     let node = Arc::new(Node {
+        name: settings.node_name.clone(),
         address,
         netns: Netns::current()?,
         netns_dir: settings.netns_dir,
@@ -161,12 +169,18 @@ async fn run(store: Store, settings: Settings) -> Result<()> {
 
     let (sandboxes, inherited) = Sandboxes::open(node.clone(), router.clone())?;
     let mut tasks = JoinSet::new();
-    router.start(node.clone(), &mut tasks)?;
+    let sight = router.clone().start(node.clone(), &mut tasks)?;
+    if let lines @ 1.. = settings.flow_log_lines_per_second {
+        node.report.outcome("flow log", router::flow_log::start(node.clone(), router.clone(), sight.clone(), lines));
+    }
+    tasks.spawn(sandboxes::traces::answer(sandboxes.clone(), sight.clone()));
     sandboxes.resume(inherited);
     tasks.spawn(sandboxes.clone().search(settings.cni_cache_dir));
     tasks.spawn(gateway::run(node.clone(), nat.clone()));
     if settings.metrics_port != 0 {
-        tasks.spawn(metrics::serve(node.clone(), settings.metrics_port));
+        let scraper = metrics::Scraper::new(node.clone(), router, sight, nat.clone());
+        // kubelet and Prometheus call the pod's address, which is the node's first of either family.
+        tasks.spawn(metrics::serve(scraper, (settings.node_ip[0], settings.metrics_port).into()));
     }
     let chain = Chain { plugin: settings.cni_plugin, bin_dir: settings.cni_bin_dir, conf_dir: settings.cni_conf_dir };
     let stopping = async {

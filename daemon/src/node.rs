@@ -20,6 +20,8 @@ const INTERNET_MTU: u32 = 1500;
 
 /// The node, and the daemon's settings for it.
 pub struct Node {
+    /// Its name in Kubernetes.
+    pub name: String,
     /// The address of its uplink.
     pub address: Ipv4Addr,
     /// Its own network namespace.

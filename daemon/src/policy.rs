@@ -1,6 +1,10 @@
 //! NetworkPolicy for traffic that leaves the cluster. The primary CNI never sees it, so the router has to enforce it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    ops::RangeInclusive,
+};
 
 use ipnet::IpNet;
 use k8s_openapi::{
@@ -50,6 +54,13 @@ pub struct Allowed {
 }
 
 impl Allowed {
+    /// The ports of `protocol` that are allowed at `address`, or `None` if everything is.
+    pub fn ports_to(&self, address: IpAddr, protocol: u8) -> Option<Vec<RangeInclusive<u16>>> {
+        let holds = |span: &Span| (span.0..=span.1).contains(&address);
+        let matching = self.ports.iter().filter(|(ports, span)| ports.protocol == protocol && holds(span));
+        (!self.open.iter().any(holds)).then(|| matching.map(|(ports, _)| ports.first..=ports.last).collect())
+    }
+
     fn share(self) -> Shared<Self> {
         static POOL: Pool<Allowed> = Pool::new();
         POOL.share(self, Self::eq, |allowed| allowed)

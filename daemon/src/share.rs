@@ -78,7 +78,8 @@ pub async fn guard(node: Arc<Node>, netns: Arc<Netns>, role: &'static str, crowd
     }
 }
 
-fn count(netns: &Netns) -> Result<Census> {
+/// Reads the whole table.
+pub fn count(netns: &Netns) -> Result<Census> {
     let mut census = Census::new();
     Conntrack::open(netns)?.each(ANY_MARK, |flow| {
         *census.entry((flow.translated, flow.original.tcp, flow.original.destination)).or_default() += 1;

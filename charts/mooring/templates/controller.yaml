@@ -93,6 +93,8 @@ spec:
           args:
             - --cloud-config=/etc/mooring/azure/azure.json
             - {{ printf "--log-level=%s" $values.logLevel | quote }}
+            - {{ include "mooring.logFormat" . }}
+            - --metrics-port={{ int $values.metricsPort }}
           env:
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
@@ -107,6 +109,13 @@ spec:
             {{- end }}
           ports:
             - {name: webhook, containerPort: 9443}
+            {{- with int $values.metricsPort }}
+            - {name: metrics, containerPort: {{ . }}}
+          livenessProbe:
+            httpGet: {path: /livez, port: metrics}
+            timeoutSeconds: 5
+            failureThreshold: 6
+            {{- end }}
           readinessProbe:
             httpGet: {path: /readyz, port: webhook, scheme: HTTPS}
             periodSeconds: 2

@@ -215,6 +215,12 @@ spec:
                 - port
                 - publicKey
                 type: object
+              mtu:
+                description: The largest packet that its tunnels carry.
+                format: uint32
+                minimum: 0.0
+                nullable: true
+                type: integer
               observedGeneration:
                 description: >-
                   The generation of the spec that the daemon has applied. Only gateway nodes
@@ -226,6 +232,13 @@ spec:
                 description: What the daemon cannot do at present, and why.
                 nullable: true
                 type: string
+              unreachable:
+                description: Gateway nodes that have long been silent through this node's tunnels.
+                items:
+                  maxLength: 253
+                  type: string
+                maxItems: 32
+                type: array
               version:
                 default: ""
                 description: The daemon's version.

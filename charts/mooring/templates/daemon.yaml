@@ -44,7 +44,7 @@ spec:
         - name: prepare
           image: {{ include "mooring.image" . | quote }}
           imagePullPolicy: {{ .Values.common.imagePullPolicy }}
-          command: [/usr/local/bin/mooring-daemon, prepare]
+          command: [/usr/local/bin/mooring-daemon, prepare, {{ include "mooring.logFormat" . }}]
           resources: {{ toJson .Values.daemon.resources }}
           securityContext:
             privileged: true
@@ -59,7 +59,13 @@ spec:
           command: [/usr/local/bin/mooring-daemon, run]
           args:
             - {{ printf "--log-level=%s" .Values.daemon.logLevel | quote }}
+            - {{ include "mooring.logFormat" . }}
             - --port={{ int .Values.daemon.port }}
+            {{- if .Values.daemon.flowLog.enabled }}
+            {{- $lines := int .Values.daemon.flowLog.linesPerSecond }}
+            {{- if or (lt $lines 1) (gt $lines 10000) }}{{ fail "daemon.flowLog.linesPerSecond must be from 1 to 10000" }}{{ end }}
+            - --flow-log-lines-per-second={{ $lines }}
+            {{- end }}
             - --metrics-port={{ int .Values.daemon.metricsPort }}
             - --key-lifetime-hours={{ int .Values.daemon.keyLifetimeHours }}
             {{- with .Values.daemon.mtu }}
@@ -75,6 +81,14 @@ spec:
             - {name: NODE_IP, valueFrom: {fieldRef: {fieldPath: status.hostIPs}}}
             # By default each thread keeps a heap of its own, as large as it ever was.
             - {name: MALLOC_ARENA_MAX, value: "1"}
+          {{- with int .Values.daemon.metricsPort }}
+          ports:
+            - {name: metrics, containerPort: {{ . }}}
+          # The other probes wait for this one, which never gives up: a taken port is no reason to stop the tunnels.
+          startupProbe: {httpGet: {path: /livez, port: metrics}, periodSeconds: 1, failureThreshold: 2147483647}
+          livenessProbe: {httpGet: {path: /livez, port: metrics}, timeoutSeconds: 5, failureThreshold: 6}
+          readinessProbe: {httpGet: {path: /readyz, port: metrics}, periodSeconds: 2, timeoutSeconds: 5}
+          {{- end }}
           resources: {{ toJson .Values.daemon.resources }}
           securityContext:
             # Added capabilities take effect only for root.

@@ -28,7 +28,7 @@ template:
       - name: guard
         image: {{ include "mooring.image" $ | quote }}
         imagePullPolicy: {{ $.Values.common.imagePullPolicy }}
-        command: [/usr/local/bin/mooring-controller, guard]
+        command: [/usr/local/bin/mooring-controller, guard, {{ include "mooring.logFormat" $ }}]
         env:
           - name: NODE_NAME
             valueFrom: {fieldRef: {fieldPath: spec.nodeName}}

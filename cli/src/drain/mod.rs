@@ -2,24 +2,21 @@
 
 mod progress;
 
-use std::{fmt, process::ExitCode, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 use k8s_openapi::api::core::v1::Node;
 use kube::{
-    Api, Client, ResourceExt,
-    api::{ListParams, Patch, PatchParams},
+    Api, Client,
+    api::{Patch, PatchParams},
 };
-use mooring_crds::{
-    EgressNode, GatewayRef,
-    names::{DRAIN_ANNOTATION, GATEWAY_ROLE_LABEL},
-};
+use mooring_crds::{EgressNode, names::DRAIN_ANNOTATION};
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 use self::progress::{Progress, stranded};
-use crate::cluster::explain;
+use crate::{cluster::explain, exit::Unfinished, output::plain, parse, read};
 
 const POLL: Duration = Duration::from_millis(500);
 /// Workers hear of a drain when the gateway node does, so its first count may miss their last flows.
@@ -30,10 +27,10 @@ const QUIET_POLLS: u32 = 4;
 #[group(skip)]
 pub struct Options {
     /// The gateway node, as NAME or node/NAME
-    #[arg(value_parser = node_name)]
+    #[arg(value_parser = parse::node)]
     node: String,
     /// How long to wait, such as 90s or 1h30m; 0 waits without limit
-    #[arg(long, default_value = "5m", value_name = "DURATION", value_parser = duration)]
+    #[arg(long, default_value = "5m", value_name = "DURATION", value_parser = parse::duration)]
     timeout: Duration,
     /// Go on even if no other node serves one of its gateways
     #[arg(long)]
@@ -43,50 +40,16 @@ pub struct Options {
     undo: bool,
 }
 
-/// Why a node is not drained, where a script may want to tell.
-#[derive(Debug)]
-pub enum Unfinished {
-    /// No other node serves these gateways.
-    LastNode(Vec<GatewayRef>),
-    /// The time ran out in this state.
-    TimedOut(String),
-}
-
-impl Unfinished {
-    /// The process's exit code.
-    pub fn exit_code(&self) -> ExitCode {
-        match self {
-            Self::LastNode(_) => 3.into(),
-            Self::TimedOut(_) => 4.into(),
-        }
-    }
-}
-
-impl fmt::Display for Unfinished {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::LastNode(gateways) => write!(
-                f,
-                "it is the last node that serves {}, so it would keep getting new flows. Add a node or undo another's \
-                 drain, or pass --force",
-                gateways.iter().join(", ")
-            ),
-            Self::TimedOut(state) => write!(f, "timed out: {state}"),
-        }
-    }
-}
-
-impl std::error::Error for Unfinished {}
-
 struct Drain<'a> {
     options: &'a Options,
+    client: Client,
     nodes: Api<Node>,
     egress_nodes: Api<EgressNode>,
 }
 
 /// Drains a node, or undoes that.
 pub async fn run(client: Client, options: &Options) -> Result<()> {
-    let drain = Drain { options, nodes: Api::all(client.clone()), egress_nodes: Api::all(client) };
+    let drain = Drain { options, nodes: Api::all(client.clone()), egress_nodes: Api::all(client.clone()), client };
     let name = &options.node;
     let node = drain.nodes.get_opt(name).await.with_context(|| format!("cannot read the node {name}"))?;
     let node = node.with_context(|| format!("there is no node {name}"))?;
@@ -112,22 +75,14 @@ pub async fn run(client: Client, options: &Options) -> Result<()> {
 impl Drain<'_> {
     /// Checks that this is a gateway node whose flows have somewhere else to go.
     async fn check(&self) -> Result<()> {
-        let all = match self.egress_nodes.list(&ListParams::default().labels(GATEWAY_ROLE_LABEL)).await {
-            Err(kube::Error::Api(status)) if status.code == 404 => bail!("Mooring is not installed in this cluster"),
-            listed => listed?.items,
-        };
+        let all = read::gateway_nodes(&self.client).await?;
         ensure!(!all.is_empty(), "it is not a gateway node, and the cluster has none");
-        let own = all.iter().find(|node| node.name_any() == self.options.node).with_context(|| {
-            format!("it is not a gateway node; those are {}", all.iter().map(EgressNode::name_any).join(", "))
+        let (own, others): (Vec<_>, Vec<_>) = all.iter().partition(|each| each.name == self.options.node);
+        let own = own.first().with_context(|| {
+            format!("it is not a gateway node; those are {}", all.iter().map(|each| &each.name).join(", "))
         })?;
-        let mut others = Vec::new();
-        for other in all.iter().filter(|node| node.name_any() != self.options.node) {
-            // A dead node's last report stays as it was.
-            if self.nodes.get_opt(&other.name_any()).await?.is_some_and(is_ready) {
-                others.push(other);
-            }
-        }
-        let stranded = stranded(own, &others);
+        let others: Vec<_> = others.into_iter().filter(|each| each.is_ready()).map(|each| &each.egress).collect();
+        let stranded = stranded(&own.egress, &others);
         ensure!(stranded.is_empty() || self.options.force, Unfinished::LastNode(stranded));
         Ok(())
     }
@@ -151,59 +106,13 @@ impl Drain<'_> {
                     Err(error) => format!("cannot read its flows: {}", explain(&error.into())),
                 };
                 if state != shown {
-                    eprintln!("{}: {state}", self.options.node);
+                    eprintln!("{}: {}", self.options.node, plain(&state));
                     shown = state;
                 }
                 sleep(POLL).await;
             }
             Ok(())
         };
-        let limit = if self.options.timeout.is_zero() { Duration::MAX } else { self.options.timeout };
-        timeout(limit, follow).await.map_err(|_| Unfinished::TimedOut(shown))?
-    }
-}
-
-fn is_ready(node: Node) -> bool {
-    let mut conditions = node.status.and_then(|status| status.conditions).into_iter().flatten();
-    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
-}
-
-/// The name goes into a URL's path, so it may hold only what a node's name can.
-fn node_name(text: &str) -> Result<String> {
-    let text = text.trim().to_lowercase();
-    let name = text.strip_prefix("node/").unwrap_or(&text);
-    let plain = name.chars().all(|each| each.is_ascii_alphanumeric() || "-.".contains(each));
-    ensure!(plain && name.starts_with(char::is_alphanumeric), "a node's name has letters, digits, '-' and '.'");
-    Ok(name.into())
-}
-
-fn duration(text: &str) -> Result<Duration> {
-    let text = text.trim().to_lowercase();
-    let parsed = text.parse::<jiff::SignedDuration>().ok().and_then(|signed| signed.try_into().ok());
-    parsed.or((text == "0").then_some(Duration::ZERO)).context("give a duration with its unit, such as 90s or 1h30m")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn names_are_taken_as_people_type_them_and_never_as_paths() {
-        for text in ["gateway-0", " Gateway-0\r", "node/gateway-0"] {
-            assert_eq!(node_name(text).unwrap(), "gateway-0");
-        }
-        for text in ["", "..", "node/", "a/status", "a?watch", "a b"] {
-            assert!(node_name(text).is_err(), "{text:?}");
-        }
-    }
-
-    #[test]
-    fn durations_need_a_unit_unless_they_are_zero() {
-        for (text, seconds) in [("0", 0), ("0s", 0), (" 90S ", 90), ("1h30m", 5400)] {
-            assert_eq!(duration(text).unwrap().as_secs(), seconds);
-        }
-        for text in ["", "30", "-1s", "soon"] {
-            assert!(duration(text).is_err(), "{text:?}");
-        }
+        timeout(self.options.timeout, follow).await.map_err(|_| Unfinished::TimedOut(shown))?
     }
 }

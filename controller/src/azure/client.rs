@@ -14,7 +14,10 @@ use super::{
     error::ArmError,
     identity::{Login, causes},
 };
-use crate::problem::{Problem, Reason};
+use crate::{
+    metrics::METRICS,
+    problem::{Problem, Reason},
+};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// For a 429 without `Retry-After`: the slowest bucket gains one request in this time.
@@ -163,6 +166,7 @@ impl Azure {
     }
 
     fn throttle(&self, wait: Duration, path: &str) -> Problem {
+        METRICS.throttlings.inc();
         let (until, clock) = (Instant::now() + wait, jiff::Timestamp::now() + wait);
         let problem = Reason::Throttled.because(format!(
             "Azure throttled a request for {path}, so Mooring sends none until {clock:.0}; traffic is not affected. If \
@@ -179,8 +183,11 @@ impl Azure {
             let advice = "Mooring tries again; if it lasts, check the proxy and the CA bundle";
             Reason::AzureUnavailable.because(format!("no answer to {call}: {advice}. The cause: {}", causes(&error)))
         };
-        let (status, headers, body) =
-            in_time(&call, async { response.await.map_err(unreachable) }).await?.deconstruct();
+        let started = Instant::now();
+        let response = in_time(&call, async { response.await.map_err(unreachable) }).await;
+        let status = response.as_ref().ok().map(|response| response.status().into());
+        METRICS.called_azure(request.method().as_str(), status, started.elapsed());
+        let (status, headers, body) = response?.deconstruct();
         tracing::debug!(call, status = u16::from(status), "called Azure");
         let mut body = String::from_utf8_lossy(&body);
         // Errors end up in statuses, and one may quote the request.

@@ -7,17 +7,19 @@ mod grants;
 pub mod guard;
 pub mod lease;
 mod nodes;
+mod overview;
+mod releases;
 mod watch;
 pub mod webhook;
 
-use std::net::IpAddr;
+use std::{net::IpAddr, sync::Arc};
 
 use k8s_openapi::api::core::v1::{Namespace, Node};
 use kube::{Api, Client, ResourceExt, core::DeserializeGuard};
 use mooring_crds::{EgressNode, StaticGatewayConfiguration};
-use tokio::sync::Barrier;
+use tokio::sync::{Barrier, Notify};
 
-use crate::{azure::Azure, pool, settings::Settings, world::World};
+use crate::{azure::Azure, metrics::METRICS, pool, settings::Settings, world::World};
 
 /// One replica of the controller, and its way to the API server.
 #[derive(Clone)]
@@ -32,9 +34,10 @@ pub struct Replica {
 
 /// Does the leader's work, starting from no knowledge. It spawns nothing, so dropping it stops all of that work.
 pub async fn lead(replica: &Replica, settings: &Settings, azure: &Azure) {
-    let (world, client) = (&World::new(settings.clone()), &replica.client);
     // Whatever is not in the world counts as gone, so nothing acts before each of the four kinds has been listed.
     let listed = &Barrier::new(5);
+    let (world, client) = (&Arc::new(World::new(settings.clone())), &replica.client);
+    let released = &Notify::new();
     let gateways =
         watch::mirror(Api::all(client.clone()), listed, StaticGatewayConfiguration::reference, |key, gateway| {
             world.set_gateway(key, gateway);
@@ -58,6 +61,7 @@ pub async fn lead(replica: &Replica, settings: &Settings, azure: &Azure) {
         });
     let work = async {
         listed.wait().await;
+        METRICS.describe(world);
         discovery::check_version(client, world).await;
         tokio::join!(
             discovery::run(replica, world),
@@ -65,6 +69,8 @@ pub async fn lead(replica: &Replica, settings: &Settings, azure: &Azure) {
             nodes::run(client, world),
             defaults::run(client, world),
             guard::run(client, world),
+            overview::run(client, world, azure, released),
+            releases::run(client, world, azure, released),
             pool::run(world, azure)
         )
     };

@@ -18,7 +18,7 @@ const PAGE: u32 = 100;
 
 /// How many seconds a watch lasts. One whose connection was lost in silence, as after a connection-tracking flush on the
 /// node, is noticed only then. client-go takes as long.
-const WATCH_SECONDS: u32 = 45;
+pub const WATCH_SECONDS: u32 = 45;
 
 /// Passes each object to `set`, and `None` for each that has gone. Waits at `listed` after the first whole list.
 pub async fn mirror<K, Key: Ord + Clone>(

@@ -54,15 +54,21 @@ async fn list(azure: &Azure, groups: &[ResourceId], names: &[String]) -> Result<
     groups.dedup();
     let mut found = Vec::new();
     for group in groups {
-        let sets = match azure.list(&group.child("providers/Microsoft.Compute/virtualMachineScaleSets")).await {
-            // Mooring could not use a pool in a group that it may not read.
-            Err(problem) if problem.reason == Reason::PermissionMissing => None,
-            other => other?,
-        };
-        for set in sets.unwrap_or_default() {
-            let windows = is_windows(&set["properties"]["virtualMachineProfile"]);
-            found.push(Listed { id: document::id(&set)?, nodepool: document::tags(&set).remove(POOL_TAG), windows });
-        }
+        found.extend(scale_sets(azure, &group).await?);
     }
     Ok(found)
+}
+
+/// The scale sets in one resource group.
+pub async fn scale_sets(azure: &Azure, group: &ResourceId) -> Result<Vec<Listed>, Problem> {
+    let sets = match azure.list(&group.child("providers/Microsoft.Compute/virtualMachineScaleSets")).await {
+        // Mooring could not use a pool in a group that it may not read.
+        Err(problem) if problem.reason == Reason::PermissionMissing => None,
+        other => other?,
+    };
+    let listed = sets.into_iter().flatten().map(|set| {
+        let windows = is_windows(&set["properties"]["virtualMachineProfile"]);
+        Ok(Listed { id: document::id(&set)?, nodepool: document::tags(&set).remove(POOL_TAG), windows })
+    });
+    listed.collect()
 }

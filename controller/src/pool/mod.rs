@@ -8,7 +8,9 @@ mod names;
 mod observe;
 mod plan;
 mod report;
+pub mod retained;
 mod schedule;
+mod survey;
 mod worker;
 mod write;
 
@@ -19,6 +21,7 @@ use futures::{StreamExt, stream::FuturesUnordered};
 pub use id::PoolId;
 pub use input::{Input, Member, Role, Tenant};
 pub use report::{Outcome, Report};
+pub use survey::Survey;
 
 use crate::{azure::Azure, world::World};
 

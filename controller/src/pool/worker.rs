@@ -21,6 +21,7 @@ use super::{
 use crate::{
     azure::{Azure, ResourceId},
     backoff::Backoff,
+    metrics::METRICS,
     problem::{Problem, Severity},
     world::World,
 };
@@ -53,6 +54,8 @@ struct Worker<'a> {
     seen: Option<(Defaults, Option<Inventory>)>,
     prefixes: Prefixes,
     reported: Report,
+    /// The last plan found nothing to do or to wait for, and the nodes have not changed since.
+    converged: bool,
     due: Instant,
     backoff: Backoff,
     members: Vec<(ResourceId, (String, bool))>,
@@ -75,6 +78,7 @@ pub async fn run(pool: PoolId, world: &World, azure: &Azure) -> PoolId {
         seen: None,
         prefixes: Prefixes::new(),
         reported: Report::default(),
+        converged: false,
         due: Instant::now(),
         backoff: Backoff::default(),
         members: Vec::new(),
@@ -119,6 +123,7 @@ impl Worker<'_> {
             input.tenants.iter().map(|each| (each.gateway.reference(), each.gateway.metadata.generation)).collect();
         let nodes_changed = mem::replace(&mut self.members, members) != self.members;
         let gateways_changed = mem::replace(&mut self.roster, roster) != self.roster;
+        self.converged &= !nodes_changed;
         if gateways_changed {
             self.quiet_from = Instant::now() + QUIET;
         }
@@ -175,6 +180,10 @@ impl Worker<'_> {
             reported: &self.reported,
             expired: &expired,
         });
+        if mem::replace(&mut self.converged, plan.is_converged()) && plan.repairs(&self.reported) {
+            tracing::warn!("{} was changed behind Mooring's back, and is being put right", self.pool);
+            METRICS.drifts.inc();
+        }
         self.waits.retain(|wait, _| plan.waits.contains(wait));
         for wait in mem::take(&mut plan.waits) {
             let limit = if matches!(wait, Wait::Drain(..)) { DRAIN } else { WITHDRAWAL };
@@ -242,6 +251,7 @@ async fn perform(write: Write, azure: &Azure) -> Ended {
     let result = write.apply(azure).await;
     if let Err(problem) = &result {
         tracing::warn!("{problem}");
+        METRICS.failed_writes.get_or_create(&[("reason", problem.reason.name())]).inc();
     }
     (write, result)
 }

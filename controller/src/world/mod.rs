@@ -8,6 +8,7 @@ mod node;
 mod pools;
 mod queue;
 mod ranges;
+mod summary;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -20,6 +21,7 @@ pub use namespace::Namespace;
 pub use node::{Desired, Node};
 pub use queue::Queue;
 pub use ranges::Discovered;
+pub use summary::Summary;
 use tokio::sync::watch;
 
 use crate::{

@@ -173,6 +173,9 @@ pub struct GatewayNode {
     pub zone: Option<String>,
     /// The gateways that it serves, and for each whether new flows should go elsewhere.
     pub draining: BTreeMap<GatewayRef, bool>,
+    /// The address that it gives each one's traffic: the public one, if there is one.
+    #[serde(default)]
+    pub sources: BTreeMap<GatewayRef, Ipv4Addr>,
 }
 
 impl GatewayNode {
@@ -183,6 +186,9 @@ impl GatewayNode {
             endpoint: SocketAddrV4::new(status.address, status.port),
             epoch: status.epoch,
             zone: node.spec.zone,
+            sources: (node.spec.addresses.iter())
+                .map(|address| (address.gateway.clone(), address.public_ip.unwrap_or(address.private_ip)))
+                .collect(),
             draining: (node.spec.addresses.into_iter())
                 .map(|address| (address.gateway, address.draining || status.rotating))
                 .collect(),

@@ -9,7 +9,7 @@ use kube::{
 };
 use mooring_crds::{EgressNode, node::EgressNodeStatus};
 use serde_json::json;
-use tokio::sync::watch;
+use tokio::{sync::watch, time::Instant};
 use tracing::{info, warn};
 
 use super::Cluster;
@@ -21,6 +21,8 @@ type Edit = Box<dyn Fn(&mut EgressNodeStatus) + Send + Sync>;
 struct Parts {
     edits: BTreeMap<&'static str, Edit>,
     problems: BTreeMap<&'static str, String>,
+    /// When each part last told an outcome.
+    heard: BTreeMap<&'static str, Instant>,
 }
 
 /// What the daemon has to say. A field that no part has spoken on keeps what the previous daemon wrote.
@@ -37,6 +39,7 @@ impl Report {
     pub fn outcome<T>(&self, part: &'static str, outcome: anyhow::Result<T>) -> Option<T> {
         let problem = outcome.as_ref().err().map(|error| format!("{error:#}").chars().take(500).collect::<String>());
         self.0.send_if_modified(|parts| {
+            parts.heard.insert(part, Instant::now());
             if parts.problems.get(part) == problem.as_ref() {
                 return false;
             }
@@ -53,6 +56,16 @@ impl Report {
             true
         });
         outcome.ok()
+    }
+
+    /// The error that `part` shows at present.
+    pub fn problem(&self, part: &str) -> Option<String> {
+        self.0.borrow().problems.get(part).cloned()
+    }
+
+    /// How long ago `part` last told an outcome, if it ever has.
+    pub fn silence(&self, part: &str) -> Option<Duration> {
+        self.0.borrow().heard.get(part).map(Instant::elapsed)
     }
 
     /// Keeps the status of the node of that name current.

@@ -90,7 +90,19 @@ pub struct Flow {
 }
 
 impl Flow {
-    fn parse(attributes: Vec<Attribute>) -> Option<Self> {
+    /// The protocol's name, or else its number.
+    pub fn protocol(&self) -> String {
+        let mut fields =
+            self.key.iter().flat_map(|part| if let Tuple::Proto(fields) = part { &fields[..] } else { &[] });
+        match fields.find_map(|field| if let ProtoTuple::Protocol(protocol) = field { Some(*protocol) } else { None }) {
+            Some(named @ (Protocol::Tcp | Protocol::Udp | Protocol::Sctp | Protocol::Icmp)) => {
+                format!("{named:?}").to_lowercase()
+            }
+            other => other.map_or(0, u8::from).to_string(),
+        }
+    }
+
+    pub(super) fn parse(attributes: Vec<Attribute>) -> Option<Self> {
         let (mut key, mut reply, mut mark, mut answered, mut closed) = (None, None, 0, false, false);
         for attribute in attributes {
             match attribute {

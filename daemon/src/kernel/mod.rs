@@ -1,5 +1,6 @@
 //! The kernel's network state, one namespace at a time. Every call blocks.
 
+pub mod arrivals;
 pub mod conntrack;
 pub mod links;
 mod netlink;

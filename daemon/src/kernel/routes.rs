@@ -138,6 +138,20 @@ impl Net {
         Ok(routes)
     }
 
+    /// The index of the link by which a new socket would reach `address`, if by any. No packet is sent.
+    pub fn link_towards(&mut self, address: Ipv4Addr) -> io::Result<Option<u32>> {
+        let (question, mut link) =
+            (RouteMessageBuilder::<Ipv4Addr>::new().destination_prefix(address, 32).build(), None);
+        let asked = self.request(GetRoute(question), 0, |answer| {
+            if let NewRoute(message) = answer {
+                link = Route::parse(&message).and_then(|route| Some(route.hop?.link));
+            }
+        });
+        // No route, and the routes `unreachable`, `blackhole` and `prohibit`.
+        let refusals = [Errno::ENETUNREACH, Errno::EHOSTUNREACH, Errno::EINVAL, Errno::EACCES];
+        refusals.into_iter().fold(asked, |asked, errno| unless(errno, asked).map(drop)).map(|()| link)
+    }
+
     /// Adds the routes in order, each in place of ours for the same destination.
     pub fn put_routes<'a>(&mut self, routes: impl IntoIterator<Item = &'a Route>) -> io::Result<()> {
         let mut batch = Batch::default();

@@ -26,7 +26,8 @@ use crate::{
     router::LinkId,
 };
 
-const EGRESS: &str = "egress0";
+/// The link to the router.
+pub const EGRESS: &str = "egress0";
 
 /// Both ends of the link have this address, so that it needs no ARP and no entry in the node's neighbour table.
 const MAC: [u8; 6] = [0x02, 0x6d, 0x6f, 0x6f, 0x72, 0x00];

@@ -48,6 +48,13 @@ pub enum State {
 }
 
 impl State {
+    pub const ALL: [Self; 5] = [Self::Healthy, Self::Presumed, Self::Flapping, Self::Suspect, Self::Dead];
+
+    /// As users see it.
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
     /// Whether the last probes were answered.
     pub fn answers(self) -> bool {
         matches!(self, Self::Healthy | Self::Flapping)
@@ -138,6 +145,11 @@ impl Health {
             (self.stretch * if crowded { STRETCH } else { 1.0 - SHRINK * self.stretch }).clamp(1.0, MAX_STRETCH);
         let state = path.answering(now);
         self.changed |= mem::replace(&mut path.state, state) != state;
+    }
+
+    /// How long the probe of `grant` has been under way, if only one is. An answer does not say which it is for.
+    pub fn under_way(&self, now: Duration, grant: Ipv4Addr) -> Option<Duration> {
+        now.checked_sub(self.paths.get(&grant).filter(|path| path.missed == 1)?.sent?)
     }
 
     /// Whether nothing comes back through the tunnel, as when the far end has lost its session.

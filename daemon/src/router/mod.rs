@@ -1,5 +1,6 @@
 //! The worker role: a namespace that joins pods' links to tunnels, and has no other way out.
 
+pub mod flow_log;
 mod health;
 mod janitor;
 mod packet;
@@ -7,6 +8,7 @@ mod plan;
 mod prober;
 mod requests;
 mod ruleset;
+mod sight;
 mod topology;
 mod tunnels;
 
@@ -18,7 +20,7 @@ use std::{
 };
 
 use anyhow::Result;
-use mooring_crds::{GatewayRef, node::WorkerStatus};
+use mooring_crds::node::{MAX_UNREACHABLE, WorkerStatus};
 use mooring_netns::Netns;
 use nftables::types::NfFamily;
 use serde::{Deserialize, Serialize};
@@ -29,7 +31,12 @@ use tokio::{
 };
 use tracing::info;
 
-pub use self::plan::Steering;
+pub use self::{
+    health::State,
+    plan::{Gateway, Steering},
+    ruleset::DROPS,
+    sight::{Sight, Way},
+};
 use self::{
     plan::Plan,
     prober::{Prober, States, Target},
@@ -93,6 +100,8 @@ fn unmark(mark: u32) -> (LinkId, TunnelId) {
 /// What the router needs to know of one attached pod.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PodLink {
+    pub namespace: String,
+    pub name: String,
     pub pod_uid: String,
     pub address: Ipv4Addr,
     pub routing: Shared<Routing>,
@@ -120,8 +129,7 @@ pub struct Router {
     pub links: watch::Sender<Links>,
     /// What the kernel does with each link's new flows at present.
     pub steering: watch::Sender<BTreeMap<LinkId, Steering>>,
-    /// The number by which the rules and their counters know each gateway.
-    pub numbers: watch::Sender<BTreeMap<GatewayRef, u16>>,
+
     /// The pods' addresses that had a route when it last looked.
     pub routed: watch::Sender<BTreeSet<Ipv4Addr>>,
     /// The MTU of the tunnels, once it is known.
@@ -135,7 +143,7 @@ impl Router {
             netns: netns.into(),
             links: Default::default(),
             steering: Default::default(),
-            numbers: Default::default(),
+
             routed: Default::default(),
             mtu: Default::default(),
         }
@@ -147,7 +155,7 @@ impl Router {
     }
 
     /// Starts to converge the namespace. `links` must hold the pods of the previous daemon by now.
-    pub fn start(self: Arc<Self>, node: Arc<Node>, tasks: &mut JoinSet<()>) -> Result<()> {
+    pub fn start(self: Arc<Self>, node: Arc<Node>, tasks: &mut JoinSet<()>) -> Result<Sight> {
         let topology: Topology = node.store.load(TOPOLOGY)?.unwrap_or_default();
         let prober = Prober::open(&self.netns, topology.paths())?;
         let (states_sender, states) = watch::channel(prober.states());
@@ -163,16 +171,18 @@ impl Router {
             outdated: [ANY_MARK].into(),
             router: self.clone(),
             node: node.clone(),
-            topology,
+            topology: watch::Sender::new(topology),
             states,
             crowded,
             marks,
         };
-        tasks.spawn(prober.run(driver.targets.subscribe(), states_sender));
+        let (timer, round_trips) = watch::channel(BTreeMap::new());
+        let (plan, topology, states) = (driver.plan.subscribe(), driver.topology.subscribe(), driver.states.clone());
+        tasks.spawn(prober.run(driver.targets.subscribe(), states_sender, timer));
         tasks.spawn(janitor::run(node.clone(), self.netns.clone(), driver.plan.subscribe(), marks_receiver));
         tasks.spawn(share::guard(node, self.netns.clone(), "router", crowded_sender));
         tasks.spawn(driver.run());
-        Ok(())
+        Ok(Sight { plan, topology, states, round_trips })
     }
 }
 
@@ -182,7 +192,7 @@ struct Driver {
     router: Arc<Router>,
     keys: Keys,
     requests: Requests,
-    topology: Topology,
+    topology: watch::Sender<Topology>,
     tunnels: Tunnels,
     table: Table,
     states: watch::Receiver<States>,
@@ -255,10 +265,11 @@ impl Driver {
             if self.keys.is_due(node.key_lifetime, own.rotation.as_ref()) {
                 self.keys.propose(own.rotation.as_ref());
             }
-            let next = node.cluster.gateway_nodes.borrow().as_ref().map(|nodes| self.topology.next(&own.spec, nodes));
-            if let Some(next) = next.filter(|next| *next != self.topology) {
+            let next =
+                node.cluster.gateway_nodes.borrow().as_ref().map(|nodes| self.topology.borrow().next(&own.spec, nodes));
+            if let Some(next) = next.filter(|next| *next != *self.topology.borrow()) {
                 node.store.save(TOPOLOGY, &next)?;
-                self.topology = next;
+                self.topology.send_replace(next);
             }
         }
         let mtu = node.tunnel_mtu(&node.uplink(&mut Net::open(&node.netns)?)?);
@@ -268,8 +279,11 @@ impl Driver {
         }
         let configured = node.sysctl.translate(netns);
         publish(&self.router.mtu, Some(mtu));
-        let connected = self.tunnels.sync(node, &self.router, &self.keys.private(), &self.topology, mtu);
-        publish(&self.targets, self.tunnels.targets(&self.topology));
+        let unreachable: Vec<_> =
+            self.topology.borrow().unreachable(&self.states.borrow()).take(MAX_UNREACHABLE).collect();
+        node.report.set("tunnels", move |status| (status.mtu, status.unreachable) = (Some(mtu), unreachable.clone()));
+        let connected = self.tunnels.sync(node, &self.router, &self.keys.private(), &self.topology.borrow(), mtu);
+        publish(&self.targets, self.tunnels.targets(&self.topology.borrow()));
         configured.and(connected)
     }
 
@@ -280,7 +294,8 @@ impl Driver {
 
     fn apply(&mut self, mtu: u32) -> Result<()> {
         let (netns, links) = (&self.router.netns, self.router.links.borrow());
-        let plan = self.plan.borrow().next(&self.topology, &self.states.borrow(), &self.crowded.borrow(), &links);
+        let plan =
+            self.plan.borrow().next(&self.topology.borrow(), &self.states.borrow(), &self.crowded.borrow(), &links);
         drop(links);
         let (earlier, plan) = (self.plan.send_replace(plan), self.plan.borrow());
         self.outdated.extend(plan.outdates(&earlier));
@@ -289,12 +304,12 @@ impl Driver {
         }
         if let pods @ 1.. = plan.moved(&earlier) {
             info!(pods, "new flows have left their gateway node");
+            for gateway in plan.failed_over(&earlier, &self.states.borrow()) {
+                *self.node.metrics.failovers().entry(gateway.clone()).or_default() += 1;
+            }
         }
+        self.node.metrics.failovers().retain(|gateway, _| plan.gateways.contains_key(gateway));
         publish(&self.router.steering, plan.links.clone());
-        publish(
-            &self.router.numbers,
-            plan.gateways.iter().map(|(name, gateway)| (name.clone(), gateway.number)).collect(),
-        );
         Ok(std::mem::take(&mut self.outdated).into_iter().try_for_each(|mark| self.marks.send(mark))?)
     }
 }

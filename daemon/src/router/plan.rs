@@ -122,6 +122,18 @@ impl Plan {
             .collect()
     }
 
+    /// The gateways some of whose pods have left a node that `earlier` gave them because it is silent.
+    pub fn failed_over(&self, earlier: &Self, states: &States) -> impl Iterator<Item = &GatewayRef> {
+        let both = earlier.links.iter().filter_map(|(id, old)| Some(old.legs.iter().zip(&self.links.get(id)?.legs)));
+        let numbers = both.flatten().filter_map(|(old, new)| {
+            let ((from, _), (to, _)) = old.path.zip(new.path).filter(|_| old.number == new.number)?;
+            (from != to && matches!(states.get(&(from, old.grant?))?, State::Suspect | State::Dead))
+                .then_some(old.number)
+        });
+        let numbers: BTreeSet<_> = numbers.collect();
+        self.gateways.iter().filter(move |(_, gateway)| numbers.contains(&gateway.number)).map(|(name, _)| name)
+    }
+
     /// How many pods no longer send new flows to a node that `earlier` gave them.
     pub fn moved(&self, earlier: &Self) -> usize {
         let tunnel = |leg: &Leg| leg.path.map(|(tunnel, _)| tunnel);

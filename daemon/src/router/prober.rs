@@ -79,6 +79,7 @@ impl Prober {
         mut self,
         mut targets: watch::Receiver<BTreeMap<TunnelId, Target>>,
         states: watch::Sender<States>,
+        round_trips: watch::Sender<BTreeMap<TunnelId, Duration>>,
     ) {
         let start = Instant::now();
         let (mut forwarded, mut checked, mut active) = (None, Duration::ZERO, Duration::ZERO);
@@ -91,12 +92,15 @@ impl Prober {
                     if let Some((id, grant, crowded)) = packet::answer(&packet[..length])
                         && let Some(health) = self.tunnels.get_mut(&id)
                     {
-                        health.answer(start.elapsed(), grant, crowded);
+                        let now = start.elapsed();
+                        round_trips.send_modify(|all| all.extend(health.under_way(now, grant).map(|time| (id, time))));
+                        health.answer(now, grant, crowded);
                     }
                 }
                 Ok(()) = targets.changed() => {
                     active = start.elapsed();
                     self.follow(&targets.borrow_and_update());
+                    round_trips.send_modify(|all| all.retain(|id, _| self.tunnels.contains_key(id)));
                 }
                 () = sleep_until(start + wake.unwrap_or_default()), if wake.is_some() => {
                     let now = start.elapsed();

@@ -19,7 +19,8 @@ use crate::{
     policy::Allowed,
 };
 
-const COUNTERS: [&str; 5] = ["begun", "dropped_policy", "dropped_no_path", "dropped_crowded", "dropped_invalid"];
+/// The sets that count refused packets.
+pub const DROPS: [&str; 4] = ["dropped_policy", "dropped_no_path", "dropped_crowded", "dropped_invalid"];
 
 impl Plan {
     /// The router's table, less what is the same in `other`'s. So one more pod costs its own few elements.
@@ -59,7 +60,11 @@ impl Plan {
 
 fn add_gateway(rules: &mut Ruleset, gateway: &Gateway) {
     let number = [Atom::Number(gateway.number.into())];
-    COUNTERS.into_iter().chain(gateway.crowded.then_some("crowded")).for_each(|set| rules.insert(set, &number));
+    DROPS
+        .into_iter()
+        .chain(["begun"])
+        .chain(gateway.crowded.then_some("crowded"))
+        .for_each(|set| rules.insert(set, &number));
     if let Some(grant) = gateway.grant.map(Address) {
         rules.map("grants", &number, grant);
         ["sent", "received"].into_iter().for_each(|set| rules.insert(set, &[grant]));

@@ -8,7 +8,7 @@ use std::{
 use mooring_crds::{GatewayRef, node::EgressNodeSpec};
 use serde::{Deserialize, Serialize};
 
-use super::{TunnelId, next_id};
+use super::{State, TunnelId, next_id, prober::States};
 use crate::cluster::objects::{GatewayNode, by_gateway};
 
 /// A worker's grants, and the gateway nodes that serve them. It is stored, so that a daemon can start with no API server.
@@ -34,6 +34,7 @@ impl Topology {
         for (name, node) in nodes {
             let mut node = node.clone();
             node.draining.retain(|gateway, _| next.grants.contains_key(gateway));
+            node.sources.retain(|gateway, _| next.grants.contains_key(gateway));
             if node.draining.is_empty() {
                 continue;
             }
@@ -42,6 +43,14 @@ impl Topology {
             next.tunnels.extend(id.map(|id| (id, (name.clone(), node))));
         }
         next
+    }
+
+    /// The nodes that are dead for every grant.
+    pub fn unreachable(&self, states: &States) -> impl Iterator<Item = String> {
+        let dead = |(id, grants): &(_, BTreeSet<_>)| {
+            grants.iter().all(|grant| states.get(&(*id, *grant)) == Some(&State::Dead))
+        };
+        self.paths().filter(dead).map(|(id, _)| self.tunnels[&id].0.clone())
     }
 
     /// The grant addresses that each tunnel carries.

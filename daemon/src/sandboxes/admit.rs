@@ -15,7 +15,7 @@ const BRIEFLY: Duration = Duration::from_secs(5);
 const PATIENTLY: Duration = Duration::from_secs(20);
 
 /// What a pod waits for, and for how long it is worth waiting.
-struct Obstacle(Duration, String);
+pub(super) struct Obstacle(Duration, pub String);
 
 fn unseen(what: &str) -> Obstacle {
     Obstacle(PATIENTLY, format!("mooring-daemon has not seen {what} in the API server yet"))
@@ -66,13 +66,13 @@ impl Sandboxes {
         }
     }
 
-    fn pod(&self, uid: &str) -> Result<Pod, Obstacle> {
+    pub(super) fn pod(&self, uid: &str) -> Result<Pod, Obstacle> {
         let pods = self.node.cluster.pods.borrow();
         pods.as_ref().and_then(|pods| pods.get(uid).cloned()).ok_or_else(|| unseen("the pod and its namespace"))
     }
 
     /// The pod's egress, once its node has a grant for each of its gateways. The API server's word counts, not the caller's.
-    fn entitled(&self, uid: &str) -> Result<Egress, Obstacle> {
+    pub(super) fn entitled(&self, uid: &str) -> Result<Egress, Obstacle> {
         let cluster = &self.node.cluster;
         let pod =
             self.pod(uid)?.opted_in().cloned().ok_or_else(|| unseen("the pod's or its namespace's annotation"))?;
@@ -99,8 +99,7 @@ impl Sandboxes {
                 ));
             }
             if !(granted && routed) {
-                let ungranted = format!("the controller has not granted this node the gateway {name}; is it running?");
-                return Err(self.unready(name).unwrap_or(Obstacle(PATIENTLY, ungranted)));
+                return Err(self.ungranted(name));
             }
         }
         Ok(egress)
@@ -117,10 +116,19 @@ impl Sandboxes {
         let Some((claim, _)) = legs.find(|(_, leg)| !leg.path.is_some_and(|(_, state)| state.answers())) else {
             return Ok(());
         };
-        let (gateway, port) = (claim.gateway.as_ref().ok_or_else(|| unseen("the pod's gateways"))?, self.node.port);
-        let silent =
+        Err(self.silent(claim.gateway.as_ref().ok_or_else(|| unseen("the pod's gateways"))?))
+    }
+
+    pub(super) fn ungranted(&self, gateway: &GatewayRef) -> Obstacle {
+        let why = format!("the controller has not granted this node the gateway {gateway}; is it running?");
+        self.unready(gateway).unwrap_or(Obstacle(PATIENTLY, why))
+    }
+
+    pub(super) fn silent(&self, gateway: &GatewayRef) -> Obstacle {
+        let port = self.node.port;
+        let why =
             format!("no node of the gateway {gateway} answers; are they up, and is UDP port {port} open to them?");
-        Err(self.unready(gateway).unwrap_or(Obstacle(PATIENTLY, silent)))
+        self.unready(gateway).unwrap_or(Obstacle(PATIENTLY, why))
     }
 
     fn unready(&self, name: &GatewayRef) -> Option<Obstacle> {

@@ -2,9 +2,11 @@
 
 mod admit;
 mod cache;
+mod explain;
 mod keeper;
 mod record;
 pub mod server;
+pub mod traces;
 
 use std::{
     collections::{BTreeMap, BTreeSet},

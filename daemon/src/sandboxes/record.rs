@@ -124,7 +124,16 @@ impl Record {
     pub fn pod_link(&self) -> PodLink {
         let Egress { routing, terms, allowed, .. } = self.egress.clone();
         let allowed = allowed.filter(|_| terms.iter().any(|terms| terms.enforces_policy));
-        PodLink { pod_uid: self.sandbox.pod_uid.clone(), address: self.address, routing, terms, allowed }
+        let (namespace, name) = (self.egress.pod.namespace.clone(), self.egress.pod.name.clone());
+        PodLink {
+            namespace,
+            name,
+            pod_uid: self.sandbox.pod_uid.clone(),
+            address: self.address,
+            routing,
+            terms,
+            allowed,
+        }
     }
 
     /// The sandbox's namespace, unless it has gone.

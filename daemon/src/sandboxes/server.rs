@@ -1,6 +1,12 @@
 //! The socket on which the plugin calls. Only root can reach it.
 
-use std::{collections::BTreeSet, fs, os::unix::fs::PermissionsExt, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    fs,
+    os::unix::fs::PermissionsExt,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, ensure};
 use mooring_cni::{MAX_LINE, Request, Response, SOCKET};
@@ -50,7 +56,11 @@ async fn converse(sandboxes: &Arc<Sandboxes>, mut stream: UnixStream) -> Result<
 
 async fn answer(sandboxes: &Arc<Sandboxes>, request: Request) -> Response {
     match request {
-        Request::Add(sandbox) => return sandboxes.admit(sandbox).await,
+        Request::Add(sandbox) => {
+            let (start, metrics) = (Instant::now(), &sandboxes.node.metrics);
+            sandboxes.admit(sandbox).await.inspect_err(|_| _ = metrics.attach_failures.inc())?;
+            metrics.attach_duration.observe(start.elapsed().as_secs_f64());
+        }
         Request::Check(id) => {
             let progress = sandboxes.index().attached.get(&id).and_then(|handle| handle.progress.borrow().clone());
             return progress.ok_or("the sandbox is not attached to its gateway")?;

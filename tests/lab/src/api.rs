@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 use mooring_netns::Netns;
 use reqwest::{Certificate, Client, ClientBuilder, Identity, Method, StatusCode};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::runtime::{Builder, Runtime};
 
 /// The cluster's administrator. Paths are the API's own, such as `/api/v1/nodes`.
@@ -76,17 +76,27 @@ impl Api {
         self.send(Method::DELETE, path, "application/json", None).map(drop)
     }
 
+    /// Defines another project's namespaced kind, with any content. `version` is `GROUP/VERSION`.
+    pub fn define(&self, version: &str, kind: &str) -> Result<()> {
+        let (group, name) = version.split_once('/').context("the version has no group")?;
+        let plural = plural(kind);
+        let schema = json!({ "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } });
+        let versions = [json!({ "name": name, "served": true, "storage": true, "schema": schema })];
+        self.apply(&json!({
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": { "name": format!("{plural}.{group}") },
+            "spec": { "group": group, "scope": "Namespaced", "names": { "kind": kind, "plural": plural }, "versions": versions },
+        }))?;
+        crate::wait_for(kind, 30, || self.get(&format!("/apis/{version}/{plural}")).map(drop))
+    }
+
     /// Where `object` lives, from its version, kind, namespace and name.
     pub fn path(object: &Value) -> Result<String> {
         let field = |pointer| object.pointer(pointer).and_then(Value::as_str).with_context(|| format!("no {pointer}"));
-        let (version, kind) = (field("/apiVersion")?, field("/kind")?.to_lowercase());
+        let (version, plural) = (field("/apiVersion")?, plural(field("/kind")?));
         let root = if version == "v1" { "api" } else { "apis" };
         let scope = field("/metadata/namespace").map(|name| format!("/namespaces/{name}")).unwrap_or_default();
-        let plural = match kind.strip_suffix('y') {
-            Some(stem) => format!("{stem}ies"),
-            None if kind.ends_with('s') => format!("{kind}es"),
-            None => format!("{kind}s"),
-        };
         Ok(format!("/{root}/{version}{scope}/{plural}/{}", field("/metadata/name")?))
     }
 
@@ -126,4 +136,13 @@ fn client(pki: &Path) -> Result<ClientBuilder> {
 
 fn runtime() -> Result<Arc<Runtime>> {
     Ok(Builder::new_current_thread().enable_all().build()?.into())
+}
+
+fn plural(kind: &str) -> String {
+    let kind = kind.to_lowercase();
+    match kind.strip_suffix('y') {
+        Some(stem) => format!("{stem}ies"),
+        None if kind.ends_with('s') => format!("{kind}es"),
+        None => format!("{kind}s"),
+    }
 }

@@ -148,6 +148,7 @@ fn run(cli: Cli) -> Result<()> {
         Cli::Tools { no_packages } => {
             if !no_packages {
                 tools::install_packages()?;
+                tools::install_prometheus()?;
             }
             tools::install_pinned().map(|dir| println!("{}", dir.join("bin").display()))
         }

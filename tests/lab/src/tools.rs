@@ -48,19 +48,39 @@ pub fn dir() -> Result<PathBuf> {
 
 /// Installs Kubernetes, etcd, Helm and the CNI plugins unless they are there, and returns [`dir`].
 pub fn install_pinned() -> Result<PathBuf> {
-    let dir = dir()?;
+    fill_once(dir()?, &format!("Kubernetes {KUBERNETES}, etcd and Helm"), |dir| {
+        match find("micromamba", &env::var("PATH").unwrap_or_default()) {
+            Some(micromamba) => from_conda_forge(&micromamba, dir),
+            None => from_projects(dir),
+        }
+    })
+}
+
+/// Unpacks the distribution's `prometheus` and `promtool`, and returns their directory. Installing would start a server.
+pub fn install_prometheus() -> Result<PathBuf> {
+    let script = r#"unpack() { apt-get download "$1" && dpkg-deb --extract "$1"_*.deb . && rm "$1"_*.deb; }
+        unpack prometheus || { apt-get update; unpack prometheus; }
+        test -e usr/bin/promtool || unpack promtool"#;
+    let dir = fill_once(dir()?.with_file_name("prometheus"), "Prometheus", |dir| {
+        fs::create_dir_all(dir)?;
+        let mut shell = Command::new("sh");
+        shell.env("PATH", SYSTEM_PATH).current_dir(dir).args(["-ec", script]);
+        shell.run().map(drop).context("the tests of monitoring need Debian's or Ubuntu's Prometheus")
+    })?;
+    Ok(dir.join("usr/bin"))
+}
+
+/// Lets `fill` make `dir` in the cache, unless that has been done.
+fn fill_once(dir: PathBuf, what: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     let cache = dir.parent().expect("it was joined");
     fs::create_dir_all(cache)?;
     let lock = File::create(cache.join("lock"))?;
     lock.lock()?;
     let complete = dir.join("complete");
     if !complete.exists() {
-        eprintln!("Installing Kubernetes {KUBERNETES}, etcd and Helm in {}", dir.display());
+        eprintln!("Installing {what} in {}", dir.display());
         remove_tree(&dir)?;
-        match find("micromamba", &env::var("PATH").unwrap_or_default()) {
-            Some(micromamba) => from_conda_forge(&micromamba, &dir)?,
-            None => from_projects(&dir)?,
-        }
+        fill(&dir)?;
         File::create(complete)?;
     }
     Ok(dir)

@@ -10,7 +10,7 @@ use std::{
     net::Ipv4Addr,
 };
 
-pub use prefixes::{Prefix, Prefixes, prefixes};
+pub use prefixes::{Prefix, Prefixes, prefix, prefixes};
 pub use scale_set::is_windows;
 pub use subnets::Network;
 

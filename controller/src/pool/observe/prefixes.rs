@@ -55,7 +55,8 @@ pub async fn prefixes(azure: &Azure, wanted: &BTreeMap<ResourceId, bool>) -> Pre
     found
 }
 
-fn prefix(document: &Value) -> Result<Prefix, Problem> {
+/// Reads a prefix's document.
+pub fn prefix(document: &Value) -> Result<Prefix, Problem> {
     let properties = &document["properties"];
     Ok(Prefix {
         id: document::id(document)?,

@@ -1,4 +1,4 @@
-//! What becomes of a prefix that its gateway gives up. This is the only place that deletes one.
+//! What becomes of a prefix that its gateway gives up. Only this and an explicit release delete one.
 
 use mooring_crds::gateway::ReclaimPolicy;
 
@@ -17,7 +17,7 @@ impl Planner<'_> {
         let retained = |why: &str| {
             Some(Reason::PrefixRetained.because(format!(
                 "kept the prefix {} because {why}. A gateway that is made again gets it back. To release its \
-         addresses for good, run: az network public-ip prefix delete --ids {id}",
+         addresses for good, run: kubectl mooring release {id}",
                 gateway.status.as_ref().map_or("", |status| &status.egress_ip_prefix)
             )))
         };

@@ -25,7 +25,8 @@ const LENGTHS: std::ops::RangeInclusive<u8> = 28..=31;
 /// What the names and places of managed prefixes follow from.
 pub struct Defaults {
     pub cluster: String,
-    group: String,
+    /// The name of the group for gateways that name none.
+    pub group: String,
 }
 
 impl Defaults {
@@ -37,8 +38,22 @@ impl Defaults {
         }
     }
 
+    /// Whether the tags prove that Mooring made the prefix for this cluster.
+    pub fn owns(&self, prefix: &Prefix) -> bool {
+        prefix.tags.get(CLUSTER_TAG) == Some(&self.cluster)
+    }
+
+    /// The prefixes that a gateway has or would take, were its pool in `subscription`.
+    pub fn named(&self, gateway: &Gateway, subscription: &str) -> impl Iterator<Item = ResourceId> + use<> {
+        self.prefix_in(gateway, subscription).ok().flatten().into_iter().chain(recorded(gateway))
+    }
+
     /// The prefix that a gateway on `pool` is to use. Once published, it is the recorded one whatever else changes.
     pub fn prefix(&self, gateway: &Gateway, pool: &PoolId) -> Result<Option<ResourceId>, Problem> {
+        self.prefix_in(gateway, pool.group().subscription())
+    }
+
+    fn prefix_in(&self, gateway: &Gateway, subscription: &str) -> Result<Option<ResourceId>, Problem> {
         let spec = &gateway.spec;
         let id = match (recorded(gateway), given(&spec.public_ip_prefix_id)) {
             (Some(id), _) if is_published(gateway) => Ok(id),
@@ -47,7 +62,7 @@ impl Defaults {
             (_, None) => {
                 let name = names::prefix(&self.cluster, &gateway.reference());
                 let group = given(&spec.public_ip_prefix_resource_group).unwrap_or(&self.group);
-                ResourceId::of_group(pool.group().subscription(), group)
+                ResourceId::of_group(subscription, group)
                     .map(|group| group.child(&format!("providers/Microsoft.Network/publicIPPrefixes/{name}")))
             }
         };
@@ -58,7 +73,7 @@ impl Defaults {
     pub fn prefixes(&self, input: &Input) -> BTreeMap<ResourceId, bool> {
         let mut wanted = BTreeMap::new();
         for gateway in input.tenants.iter().map(|tenant| &tenant.gateway) {
-            for id in self.prefix(gateway, &input.pool).ok().flatten().into_iter().chain(recorded(gateway)) {
+            for id in self.named(gateway, input.pool.group().subscription()) {
                 *wanted.entry(id).or_default() |= is_published(gateway) || names_one(gateway);
             }
         }
@@ -67,9 +82,8 @@ impl Defaults {
 }
 
 impl Planner<'_> {
-    /// Whether the tags prove that Mooring made the prefix for this cluster.
     pub(super) fn is_ours(&self, prefix: &Prefix) -> bool {
-        prefix.tags.get(CLUSTER_TAG) == Some(&self.facts.defaults.cluster)
+        self.facts.defaults.owns(prefix)
     }
 
     /// Whether the prefix was made for this very object, which has never shown it to anyone.

@@ -54,6 +54,21 @@ pub struct Plan {
     pub report: Report,
 }
 
+impl Plan {
+    /// Whether there is nothing to do and nothing to wait for.
+    pub fn is_converged(&self) -> bool {
+        let content = self.report.gateways.values().all(|outcome| outcome.problem.is_none());
+        content && self.writes.is_empty() && self.waits.is_empty() && self.preparing.is_empty()
+    }
+
+    /// Whether it writes although the gateways are as they were for `earlier`.
+    pub fn repairs(&self, earlier: &Report) -> bool {
+        let versions =
+            |report: &Report| -> Vec<_> { report.gateways.values().map(|each| each.about.clone()).collect() };
+        !self.writes.is_empty() && versions(&self.report) == versions(earlier)
+    }
+}
+
 /// A bounded wait for a daemon, about the ipConfiguration of some name on some machine.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Wait {

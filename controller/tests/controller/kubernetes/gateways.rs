@@ -45,7 +45,7 @@ fn a_gateway_becomes_ready_survives_a_restart_and_says_what_it_retains() -> Resu
     api.delete(&gateway_path("gw"))?;
     cluster.serve(0)?;
     let event = cluster.event("gw", "PrefixRetained")?;
-    assert!(event.contains(&format!("az network public-ip prefix delete --ids {prefix}")), "{event}");
+    assert!(event.contains(&format!("kubectl mooring release {prefix}")), "{event}");
     assert!(api.find(&gateway_path("gw"))?.is_none() && cluster.azure.get(prefix).is_some());
     assert!(cluster.azure.wiring().borrow().iter().all(|machine| machine.secondaries.is_empty()));
     Ok(())

@@ -14,7 +14,7 @@ async fn a_gateway_made_again_gets_its_prefix_back_also_in_a_rebuilt_cluster() {
     rig.apply("gw", json!({}));
     rig.converge().await;
     let (range, id) = (rig.status("gw").egress_ip_prefix, rig.prefix("gw"));
-    assert_says(&delete(&mut rig, "gw").await, &["PrefixRetained", &range, &format!("prefix delete --ids {id}")]);
+    assert_says(&delete(&mut rig, "gw").await, &["PrefixRetained", &range, &format!("kubectl mooring release {id}")]);
 
     // This one is deleted before it has published anything, but the prefix is not its own to throw away.
     rig.apply("gw", json!({}));

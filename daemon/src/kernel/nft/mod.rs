@@ -3,6 +3,7 @@
 //! The rules are fixed text. What varies often is in sets and maps, which are updated by their difference. `nft`
 //! compiles the text and does what is rare; what a starting pod waits for goes over netlink.
 
+mod counters;
 mod ruleset;
 mod template;
 mod transaction;
@@ -21,6 +22,7 @@ use nftables::{
     schema::{self, NfListObject},
 };
 
+pub use self::counters::counts;
 pub use self::ruleset::{Atom, Ruleset};
 use self::{ruleset::Entries, transaction::Transaction};
 use super::netlink::Netfilter;

@@ -28,13 +28,18 @@ fn plan(nodes: &[Node]) -> Plan {
     let described = nodes.iter().enumerate().map(|(index, (_, draining, near))| {
         let (endpoint, zone) = (SocketAddrV4::new(Ipv4Addr::LOCALHOST, 1), (!near).then(|| "2".to_owned()));
         let draining = [(gateway.clone(), *draining)].into();
-        (format!("gateway-{index}"), GatewayNode { public_key: String::new(), endpoint, epoch: 0, zone, draining })
+        (
+            format!("gateway-{index}"),
+            GatewayNode { public_key: String::new(), endpoint, epoch: 0, sources: Default::default(), zone, draining },
+        )
     });
     let topology = Topology::default().next(&own, &described.collect());
     let states = nodes.iter().zip(1..).map(|((state, ..), id)| ((TunnelId(id), GRANT), *state)).collect();
     let routing = Routing::of(vec![Claim { gateway: Some(gateway), ..Claim::blocked(None) }]);
     let terms = vec![Terms { consented: true, enforces_policy: true }];
     let link = |id| PodLink {
+        namespace: String::new(),
+        name: String::new(),
         pod_uid: format!("pod-{id}"),
         address: GRANT,
         routing: routing.clone(),

@@ -155,3 +155,8 @@ pub fn is_reset(mut stream: &TcpStream) -> Result<()> {
     ensure!(outcome == Err(ErrorKind::ConnectionReset), "the connection says {outcome:?}");
     Ok(())
 }
+
+/// What the daemon on `node` serves at `path`, whatever the status.
+pub fn daemon_page(t: &Test, node: &str, path: &str) -> Result<String> {
+    t.lab.control_plane()?.sh(&format!("curl --silent --show-error http://{}:9871/{path}", t.lab.node(node)?.address))
+}

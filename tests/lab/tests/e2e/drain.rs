@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 
 use crate::{
     checks::*,
+    commands::User,
     harness::{DRAIN_ANNOTATION, Test, apart, exclusive},
 };
 
@@ -154,7 +155,9 @@ fn a_cordoned_node_keeps_its_flows_and_gets_new_ones_only_if_it_is_the_last() {
 #[test]
 fn kubectl_mooring_drain_waits_for_the_flows_and_spares_the_last_node() {
     exclusive(|t| {
-        let drain = |arguments: &[&str]| start_kubectl(t, &[&["mooring", "drain"], arguments].concat());
+        User::new(t, "on-call")?;
+        let command = ["mooring", "drain", "--as=someone", "--as-group=on-call"];
+        let drain = |arguments: &[&str]| start_kubectl(t, &[&command, arguments].concat());
         let marked = |node: &str| {
             let node = t.api.get(&format!("/api/v1/nodes/{node}"))?;
             anyhow::Ok(!node["metadata"]["annotations"][DRAIN_ANNOTATION].is_null())
@@ -184,6 +187,11 @@ fn kubectl_mooring_drain_waits_for_the_flows_and_spares_the_last_node() {
         assert!(waiting.try_wait()?.is_none(), "it did not wait for the flow");
         drop(held);
         ends(waiting, 0, &format!("{node} is drained"))?;
+
+        // Forced, the last node is marked too, and the gateway goes on serving.
+        ends(drain(&[last, "--force"])?, 0, &format!("{last} is drained"))?;
+        assert!(marked(last)?);
+        Held::open(t, &pod, "partner")?.goes_on()?;
 
         ends(drain(&[&node, "--undo"])?, 0, "no longer marked")?;
         reports(t, &node, "partner", None)

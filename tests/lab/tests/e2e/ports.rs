@@ -11,7 +11,7 @@ use mooring_lab::{Options, PodSpec, addresses::INTERNET, items, net, wait_for};
 use serde_json::json;
 
 use crate::{
-    checks::{IN_NAT, IN_ROUTER, becomes_refused, comes_to_use},
+    checks::{IN_NAT, IN_ROUTER, becomes_refused, comes_to_use, daemon_page},
     harness::{Test, apart},
 };
 
@@ -19,8 +19,7 @@ use crate::{
 const NOWHERE: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 0);
 
 fn metric(t: &Test, name: &str) -> Result<u64> {
-    let worker = t.lab.node("worker-0")?.address;
-    let page = t.lab.control_plane()?.sh(&format!("busybox wget -qO- http://{worker}:9871/metrics"))?;
+    let page = daemon_page(t, "worker-0", "metrics")?;
     let line = page.lines().find_map(|line| line.strip_prefix(&format!("mooring_{name}{{role=\"router\"}} ")));
     Ok(line.context("there is no such series")?.parse()?)
 }

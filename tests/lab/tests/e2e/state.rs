@@ -1,6 +1,7 @@
 //! State belongs to a sandbox, ends with it, and comes back when someone else deletes it.
 
 use std::{
+    collections::BTreeSet,
     net::{Ipv4Addr, UdpSocket},
     sync::atomic::{AtomicUsize, Ordering},
     thread,
@@ -77,6 +78,15 @@ fn two_thousand_sandboxes_with_lost_calls_and_killed_daemons_leave_nothing_behin
             ))?;
             anyhow::Ok(counts.lines().map(str::parse).collect::<Result<Vec<usize>, _>>()?)
         };
+        let series = || {
+            let page = daemon_page(t, "worker-0", "metrics")?;
+            for settled in [r#"pods{gateway="@/partner"} 1"#, r#"paths{gateway="@/partner",state="healthy"} 2"#] {
+                ensure!(page.contains(&format!("mooring_{}.0\n", settled.replace('@', &t.name))), "{page}");
+            }
+            ensure!(page.matches("round_trip_seconds{").count() == 2, "{page}");
+            Ok(page.lines().filter_map(|line| Some(line.rsplit_once(' ')?.0.to_owned())).collect::<BTreeSet<_>>())
+        };
+        let first_series = wait_for("the metrics to settle", 60, series)?;
         let (baseline, next) = (state()?, AtomicUsize::new(0));
         let cycle = |index: usize, address| {
             let id = format!("churn-{index}");
@@ -106,6 +116,8 @@ fn two_thousand_sandboxes_with_lost_calls_and_killed_daemons_leave_nothing_behin
             // Pods of earlier tests may have been going at the start.
             let now = state()?;
             ensure!(now.iter().zip(&baseline).all(|(now, before)| now <= before), "{now:?} against {baseline:?}");
+            let more = &series()? - &first_series;
+            ensure!(more.is_empty(), "there are new series: {more:?}");
             Ok(())
         })?;
         comes_to_use(&pod, &gateway)?;

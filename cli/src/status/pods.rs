@@ -1,0 +1,77 @@
+//! Counts each gateway's pods, from the metadata of those that could use it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use futures::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::api::core::v1::{Namespace, Pod};
+use kube::{Api, Client, ResourceExt, api::ListParams};
+use mooring_crds::{
+    GatewayRef, StaticGatewayConfiguration as Gateway,
+    choice::{Choice, NamespaceDefault},
+    gateway::Consent,
+    names::GATEWAY_ANNOTATION,
+};
+
+use crate::read::AT_ONCE;
+
+/// Those that are on a node, have a network of their own and have not finished.
+const LIVE: &str = "spec.nodeName!=,spec.hostNetwork=false,status.phase!=Succeeded,status.phase!=Failed";
+/// Bounds the memory, however many pods there are.
+const PAGE: u32 = 2000;
+
+/// For each namespace, its default and the gateways that admit it.
+type Users<'a> = BTreeMap<String, (Option<NamespaceDefault>, BTreeSet<&'a GatewayRef>)>;
+
+pub async fn count(client: &Client, gateways: &[Gateway]) -> Result<BTreeMap<GatewayRef, u64>> {
+    let consents: Vec<_> = gateways.iter().map(|gateway| (gateway.reference(), gateway.spec.consent())).collect();
+    let Some((first, _)) = consents.first() else { return Ok(BTreeMap::new()) };
+    let api = Api::<Namespace>::all(client.clone());
+    let local =
+        consents.iter().all(|(each, consent)| each.namespace == first.namespace && *consent == Consent::default());
+    let namespaces = match local {
+        true => vec![api.get_metadata(&first.namespace).await?],
+        false => api.list_metadata(&ListParams::default()).await?.items,
+    };
+    let users = namespaces.iter().map(|namespace| {
+        let name = namespace.name_any();
+        let admitting = consents.iter().filter(|(each, consent)| consent.admits(each, &name, Some(namespace.labels())));
+        let admitting: BTreeSet<_> = admitting.map(|(gateway, _)| gateway).collect();
+        (name, (NamespaceDefault::of(namespace.annotations()), admitting))
+    });
+    let users: Users = users.filter(|(_, (_, admitting))| !admitting.is_empty()).collect();
+
+    // Once most namespaces are wanted, one list is cheaper than a list for each.
+    let apis = match users.len() > AT_ONCE.max(namespaces.len() / 2) {
+        true => vec![Api::all(client.clone())],
+        false => users.keys().map(|namespace| Api::namespaced(client.clone(), namespace)).collect(),
+    };
+    let each = stream::iter(apis).map(|api| count_in(api, &users)).buffer_unordered(AT_ONCE);
+    let mut all = BTreeMap::new();
+    for (gateway, pods) in each.try_collect::<Vec<_>>().await?.into_iter().flatten() {
+        *all.entry(gateway).or_default() += pods;
+    }
+    Ok(all)
+}
+
+async fn count_in(api: Api<Pod>, users: &Users<'_>) -> Result<BTreeMap<GatewayRef, u64>> {
+    let (mut page, mut counts) = (ListParams::default().fields(LIVE).limit(PAGE), BTreeMap::new());
+    loop {
+        let pods = api.list_metadata(&page).await?;
+        for pod in &pods {
+            let Some((namespace, (default, admitting))) = pod.namespace().and_then(|name| users.get_key_value(&name))
+            else {
+                continue;
+            };
+            let own = pod.annotations().get(GATEWAY_ANNOTATION).map(String::as_str);
+            let chosen = Choice::read(namespace, own, default.as_ref()).unwrap_or_default().gateways;
+            for gateway in chosen.into_iter().filter(|gateway| admitting.contains(gateway)) {
+                *counts.entry(gateway).or_default() += 1;
+            }
+        }
+        page.continue_token = pods.metadata.continue_.filter(|token| !token.is_empty());
+        if page.continue_token.is_none() {
+            return Ok(counts);
+        }
+    }
+}

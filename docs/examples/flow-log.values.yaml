@@ -1,0 +1,2 @@
+daemon:
+  flowLog: {enabled: true, linesPerSecond: 200}
