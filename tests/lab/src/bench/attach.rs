@@ -22,6 +22,8 @@ const SAMPLES: usize = 30;
 const COLD_STARTS: u32 = 10;
 /// Longer than two of the daemon's slowest rounds.
 const IDLE: Duration = Duration::from_secs(15);
+/// A worker probes at full pace for a minute after its pods' last packet.
+const FAST_PROBING: Duration = Duration::from_secs(62);
 
 pub(super) fn run(program: &Path) -> Result<Value> {
     in_lab(program, Options { workers: 1, ..Options::default() }, attach)
@@ -75,13 +77,15 @@ fn attach(lab: &Lab) -> Result<Value> {
 
     let _last = sandboxes(1)?.pop().map(|sandbox| sandbox.start(&gateways[0])).transpose()?;
     let daemon = Process::on(lab, WORKER, DAEMON)?;
-    let (load, memory) = (daemon.idle_load(IDLE)?, daemon.peak_memory()?);
-    println!("The daemon with {PODS} pods: at most {memory:.1} MB, {load:.2}% of a core at idle; API writes: {wrote}");
+    let (busy, idle) = (daemon.idle_load(FAST_PROBING)?, daemon.idle_load(IDLE)?);
+    let memory = daemon.peak_memory()?;
+    println!("The daemon with {PODS} pods: at most {memory:.1} MB; API writes for them: {wrote}");
+    println!("Its load: {busy:.2}% of a core in the minute after traffic, then {idle:.2}%");
 
     let cold = report("With no grant", &(1..names.len()).map(start_and_remove).collect::<Result<Vec<_>>>()?);
     let details = json!({
         "alone": alone, "atOnce": at_once, "first": first, "last": last, "noGrant": cold, "noTunnel": coldest,
-        "daemon": { "peakMegabytes": memory, "idlePercent": load, "wroteToApi": wrote },
+        "daemon": { "peakMegabytes": memory, "afterTrafficPercent": busy, "idlePercent": idle, "wroteToApi": wrote },
     });
     Ok(result(&alone["p50"], details))
 }
