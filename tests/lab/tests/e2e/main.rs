@@ -16,6 +16,7 @@ mod examples;
 mod explain;
 mod failover;
 mod hosts;
+mod idle;
 mod isolation;
 mod lab;
 mod leaks;
