@@ -27,4 +27,4 @@ lint: linux
 
 linux:
 	@test "$$(uname)" = Linux || { echo "Mooring and its lab need Linux, and this is $$(uname)." >&2; exit 1; }
-	@command -v cargo >/dev/null || { echo "cargo is not on PATH. Mooring needs Rust 1.95 or later." >&2; exit 1; }
+	@command -v cargo >/dev/null || { echo "cargo is not on PATH. Mooring needs Rust 1.100 or later." >&2; exit 1; }

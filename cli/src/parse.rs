@@ -71,7 +71,7 @@ pub fn pod(text: &str) -> Result<Named> {
 /// `ADDRESS`, `ADDRESS:PORT` or `[ADDRESS]:PORT`.
 pub fn destination(text: &str) -> Result<Destination> {
     let text = text.trim();
-    let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text).parse::<IpAddr>();
+    let bare = text.strip_circumfix('[', ']').unwrap_or(text).parse::<IpAddr>();
     let parsed = bare.map(|address| (address, None)).ok().or_else(|| {
         let socket = text.parse::<SocketAddr>().ok().filter(|socket| socket.port() != 0)?;
         Some((socket.ip(), Some(socket.port())))

@@ -1,7 +1,7 @@
 //! The plugin as a runtime calls it.
 
 use std::{
-    fs,
+    assert_matches, fs,
     io::{BufRead, BufReader, Write},
     os::unix::{net::UnixListener, process::CommandExt},
     path::Path,
@@ -99,7 +99,7 @@ fn an_annotated_pod_gets_the_daemons_verdict() {
     let config = config(&state, "0.3.1", json!({ANNOTATION: "partner"}));
     let asked = daemon(&state, Ok(()));
     assert_eq!(call("ADD", &config), Ok(config["prevResult"].clone()));
-    assert!(matches!(asked.join().unwrap(), Request::Add(sandbox) if sandbox.pod_uid == "u-1"));
+    assert_matches!(asked.join().unwrap(), Request::Add(sandbox) if sandbox.pod_uid == "u-1");
     daemon(&state, Err("no such gateway".into()));
     assert_eq!(call("ADD", &config).unwrap_err()["msg"], "Mooring: no such gateway");
 }
@@ -114,7 +114,7 @@ fn del_succeeds_whatever_happens() {
     assert_eq!(call("DEL", &config), Ok(Value::Null));
     let asked = daemon(&state, Err("broken".into()));
     assert_eq!(call("DEL", &config), Ok(Value::Null));
-    assert!(matches!(asked.join().unwrap(), Request::Del(id) if id.as_str() == "abc"));
+    assert_matches!(asked.join().unwrap(), Request::Del(id) if id.as_str() == "abc");
 }
 
 #[test]
@@ -126,7 +126,7 @@ fn status_and_gc_never_fail_the_node() {
     assert_eq!(call("GC", &config), Ok(Value::Null));
     let asked = daemon(&state, Ok(()));
     assert_eq!(call("GC", &config), Ok(Value::Null));
-    assert!(matches!(asked.join().unwrap(), Request::Gc(valid) if valid.len() == 1 && valid[0].as_str() == "kept"));
+    assert_matches!(asked.join().unwrap(), Request::Gc(valid) if valid.len() == 1 && valid[0].as_str() == "kept");
 }
 
 #[test]

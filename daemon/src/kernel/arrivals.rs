@@ -7,20 +7,18 @@ use std::{
 };
 
 use mooring_netns::Netns;
-use netlink_packet_netfilter::{NetfilterMessage, NetfilterMessageInner, conntrack::ConntrackMessage};
+use netlink_packet_netfilter::{NetfilterMessageInner, conntrack::ConntrackMessage};
 use nix::{
+    libc::NETLINK_NETFILTER,
     poll::{PollFd, PollFlags, PollTimeout, poll},
     sys::{
         socket::{setsockopt, sockopt::RcvBufForce},
         stat::fstat,
     },
 };
-use rtnetlink::{
-    packet_core::{NetlinkMessage, NetlinkPayload},
-    sys::{Socket, protocols::NETLINK_NETFILTER},
-};
+use rtnetlink::sys::Socket;
 
-use super::conntrack::Flow;
+use super::{conntrack::Flow, netlink::parse_netfilter};
 
 /// `NFNLGRP_CONNTRACK_NEW`.
 const NEW_CONNECTIONS: u32 = 1;
@@ -39,10 +37,10 @@ pub struct Arrivals {
 impl Arrivals {
     /// Queues those that begin from now on.
     pub fn open(netns: &Netns) -> io::Result<Self> {
-        let mut socket = netns.enter(|| Socket::new(NETLINK_NETFILTER))??;
+        let socket = netns.enter(|| Socket::new(NETLINK_NETFILTER))??;
         setsockopt(&socket, RcvBufForce, &QUEUE_BYTES)?;
         socket.set_no_enobufs(true)?;
-        socket.set_non_blocking(true)?;
+        socket.set_nonblocking(true)?;
         socket.bind_auto()?;
         socket.add_membership(NEW_CONNECTIONS)?;
         Ok(Self { socket, sockets: netns.enter(|| File::open("/proc/thread-self/net/netlink"))?? })
@@ -56,16 +54,14 @@ impl Arrivals {
 
     /// Takes those that are queued.
     pub fn take(&self) -> io::Result<Vec<Flow>> {
-        let (mut flows, mut datagram) = (Vec::new(), Vec::with_capacity(4096));
+        let (mut flows, mut datagram) = (Vec::new(), [0; 4096]);
         for _ in 0..BATCH {
-            datagram.clear();
-            match self.socket.recv(&mut datagram, 0) {
+            let length = match self.socket.recv(&mut datagram, 0) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
                 received => received?,
             };
-            let message = NetlinkMessage::<NetfilterMessage>::deserialize(&datagram).map_err(io::Error::other)?;
-            if let NetlinkPayload::InnerMessage(message) = message.payload
-                && let NetfilterMessageInner::Conntrack(ConntrackMessage::New(attributes)) = message.inner
+            if let Some(NetfilterMessageInner::Conntrack(ConntrackMessage::New(attributes))) =
+                parse_netfilter(&datagram[..length])?
             {
                 flows.extend(Flow::parse(attributes));
             }

@@ -6,13 +6,13 @@ use std::{
 };
 
 use mooring_netns::Netns;
+use netfilter_core::{DefaultNla, NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL};
 use netlink_packet_netfilter::{
     NetfilterMessageInner, NetfilterProtoFamily,
     conntrack::{ConntrackAttribute as Attribute, ConntrackMessage, IPTuple, ProtoInfo, ProtoInfoTCP, ProtoTuple},
     conntrack::{Protocol, Status, Tuple},
 };
 use nix::errno::Errno;
-use rtnetlink::packet_core::{DefaultNla, NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL};
 
 use super::netlink::{Netfilter, unless};
 

@@ -41,7 +41,7 @@ impl From<LinkMessage> for Link {
         let mut link = Self {
             index: message.header.index,
             up: message.header.flags.contains(LinkFlags::Up),
-            arp: !message.header.flags.contains(LinkFlags::Noarp),
+            arp: !message.header.flags.contains(LinkFlags::NoArp),
             ..Self::default()
         };
         for attribute in message.attributes {
@@ -82,7 +82,7 @@ impl Net {
 
     /// The link with that index.
     pub fn link_at(&mut self, index: u32) -> io::Result<Link> {
-        self.query_links(LinkUnspec::new_with_index(index).build(), 0)?.pop().ok_or_else(|| Errno::ENODEV.into())
+        self.query_links(LinkUnspec::new_with_ifindex(index).build(), 0)?.pop().ok_or_else(|| Errno::ENODEV.into())
     }
 
     fn query_links(&mut self, query: LinkMessage, flags: u16) -> io::Result<Vec<Link>> {
@@ -98,7 +98,7 @@ impl Net {
     /// Makes a veth pair with one end here and the other in `far_netns`.
     pub fn add_veth(&mut self, near: End, far: End, far_netns: &Netns) -> io::Result<()> {
         let peer = LinkUnspec::new_with_name(far.name).address(far.mac.into());
-        let peer = InfoData::Veth(InfoVeth::Peer(peer.setns_by_fd(far_netns.as_fd().as_raw_fd()).build()));
+        let peer = InfoData::Veth(vec![InfoVeth::Peer(peer.setns_by_fd(far_netns.as_fd().as_raw_fd()).build())]);
         let pair = LinkVeth::new(near.name, far.name).address(near.mac.into()).set_info_data(peer).build();
         self.request(NewLink(pair), NEW, drop)
     }
@@ -114,7 +114,7 @@ impl Net {
         if link.up && link.mtu == mtu && link.arp == arp {
             return Ok(());
         }
-        let settings = LinkUnspec::new_with_index(link.index).mtu(mtu).arp(arp).up().build();
+        let settings = LinkUnspec::new_with_ifindex(link.index).mtu(mtu).arp(arp).up().build();
         self.request(SetLink(settings), 0, drop)
     }
 
@@ -163,5 +163,5 @@ impl Net {
 }
 
 fn host_address(link: &Link, address: Ipv4Addr) -> AddressMessage {
-    AddressMessageBuilder::<Ipv4Addr>::new().index(link.index).address(address, 32).build()
+    AddressMessageBuilder::<Ipv4Addr>::new().ifindex(link.index).address(address, 32).build()
 }

@@ -7,19 +7,14 @@ use mooring_netns::Netns;
 use netlink_packet_netfilter::{NetfilterHeader, NetfilterMessage, NetfilterMessageInner, NetfilterProtoFamily};
 use nix::{
     errno::Errno,
+    libc::{NETLINK_NETFILTER, NETLINK_ROUTE, NLMSG_DONE, NLMSG_ERROR},
     sys::socket::{MsgFlags, setsockopt, sockopt::SndBufForce},
 };
 use rtnetlink::{
     MulticastGroup,
-    packet_core::{
-        NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer, NetlinkDeserializable, NetlinkHeader, NetlinkMessage,
-        NetlinkPayload, NetlinkSerializable,
-    },
+    packet_core::{Emitable, NLM_F_REQUEST, NetlinkBuffer, NetlinkMessage, NetlinkPayload},
     packet_route::RouteNetlinkMessage,
-    sys::{
-        self,
-        protocols::{NETLINK_NETFILTER, NETLINK_ROUTE},
-    },
+    sys,
 };
 
 /// The kernel sends no longer datagram, and takes one of this length from any socket.
@@ -31,14 +26,24 @@ const DONT_WAIT: i32 = MsgFlags::MSG_DONTWAIT.bits();
 pub(super) struct Batch(Vec<u8>);
 
 impl Batch {
-    pub fn push<T: NetlinkSerializable>(&mut self, request: T, flags: u16) -> &mut Self {
-        let mut message = NetlinkMessage::new(NetlinkHeader::default(), NetlinkPayload::InnerMessage(request));
+    /// Adds a request for connection tracking or nftables.
+    pub fn push(&mut self, request: NetfilterMessage, flags: u16) -> &mut Self {
+        let mut message = netfilter_core::NetlinkMessage::from(request);
         message.header.flags = NLM_F_REQUEST | flags;
         message.finalize();
         let start = self.0.len();
         self.0.resize(start + message.buffer_len().next_multiple_of(4), 0);
         message.serialize(&mut self.0[start..]);
         self
+    }
+
+    /// Adds a request for links, addresses, routes or rules.
+    pub fn push_route(&mut self, request: RouteNetlinkMessage, flags: u16) -> io::Result<&mut Self> {
+        let mut message = NetlinkMessage::from(request);
+        message.header.flags = NLM_F_REQUEST | flags;
+        message.emit(&mut self.0).map_err(io::Error::other)?;
+        self.0.resize(self.0.len().next_multiple_of(4), 0);
+        Ok(self)
     }
 
     pub fn append(&mut self, other: &Self) {
@@ -50,7 +55,7 @@ impl Batch {
 pub(super) struct Socket(sys::Socket);
 
 impl Socket {
-    fn open(netns: &Netns, protocol: isize) -> io::Result<Self> {
+    fn open(netns: &Netns, protocol: i32) -> io::Result<Self> {
         netns.enter(|| sys::Socket::new(protocol))?.map(Self)
     }
 
@@ -64,43 +69,31 @@ impl Socket {
         }
         self.0.send(&batch.0, 0)?;
         // Every answer is read, also after an error, or it would pass for the next request's.
-        let (mut outcome, mut datagram) = (Ok(()), Vec::with_capacity(DATAGRAM));
+        let (mut outcome, mut datagram) = (Ok(()), vec![0; DATAGRAM]);
         loop {
-            datagram.clear();
-            match self.0.recv(&mut datagram, DONT_WAIT) {
-                Ok(_) => {}
+            let mut rest = match self.0.recv(&mut datagram, DONT_WAIT) {
+                Ok(length) => &datagram[..length],
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return outcome,
-                Err(error) if error.raw_os_error() == Some(Errno::ENOBUFS as i32) => outcome = outcome.and(Err(error)),
+                Err(error) if error.raw_os_error() == Some(Errno::ENOBUFS as i32) => {
+                    outcome = outcome.and(Err(error));
+                    continue;
+                }
                 Err(error) => return Err(error),
-            }
-            let mut rest = datagram.as_slice();
+            };
             while !rest.is_empty() {
-                let message = NetlinkBuffer::new_checked(rest).map_err(io::Error::other)?;
+                let message = NetlinkBuffer::new(rest).map_err(io::Error::other)?;
                 let length = message.length() as usize;
-                outcome = outcome.and_then(|()| match (message.message_type(), message.payload().first_chunk()) {
-                    (NLMSG_ERROR | NLMSG_DONE, None | Some([0, 0, 0, 0])) => Ok(()),
-                    (NLMSG_ERROR | NLMSG_DONE, Some(code)) => {
-                        Err(io::Error::from_raw_os_error(-i32::from_ne_bytes(*code)))
-                    }
-                    _ => receive(&rest[..length]),
-                });
+                outcome =
+                    outcome.and_then(|()| match (message.message_type().into(), message.payload().first_chunk()) {
+                        (NLMSG_ERROR | NLMSG_DONE, None | Some([0, 0, 0, 0])) => Ok(()),
+                        (NLMSG_ERROR | NLMSG_DONE, Some(code)) => {
+                            Err(io::Error::from_raw_os_error(-i32::from_ne_bytes(*code)))
+                        }
+                        _ => receive(&rest[..length]),
+                    });
                 rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
             }
         }
-    }
-
-    fn request<T>(&mut self, request: T, flags: u16, mut receive: impl FnMut(T)) -> io::Result<()>
-    where
-        T: NetlinkSerializable + NetlinkDeserializable,
-    {
-        self.exchange(Batch::default().push(request, flags), |answer| {
-            if let NetlinkPayload::InnerMessage(answer) =
-                NetlinkMessage::deserialize(answer).map_err(io::Error::other)?.payload
-            {
-                receive(answer);
-            }
-            Ok(())
-        })
     }
 }
 
@@ -118,9 +111,16 @@ impl Net {
         &mut self,
         request: RouteNetlinkMessage,
         flags: u16,
-        receive: impl FnMut(RouteNetlinkMessage),
+        mut receive: impl FnMut(RouteNetlinkMessage),
     ) -> io::Result<()> {
-        self.0.request(request, flags, receive)
+        self.0.exchange(Batch::default().push_route(request, flags)?, |answer| {
+            if let NetlinkPayload::InnerMessage(answer) =
+                NetlinkMessage::deserialize(answer).map_err(io::Error::other)?.payload
+            {
+                receive(answer);
+            }
+            Ok(())
+        })
     }
 }
 
@@ -141,7 +141,20 @@ impl Netfilter {
         mut receive: impl FnMut(NetfilterMessageInner),
     ) -> io::Result<()> {
         let request = NetfilterMessage::new(NetfilterHeader::new(family, 0, 0), request);
-        self.0.request(request, flags, |answer| receive(answer.inner))
+        self.0.exchange(Batch::default().push(request, flags), |answer| {
+            if let Some(answer) = parse_netfilter(answer)? {
+                receive(answer);
+            }
+            Ok(())
+        })
+    }
+}
+
+/// What a message from connection tracking or nftables says, unless it is one of netlink's own.
+pub(super) fn parse_netfilter(message: &[u8]) -> io::Result<Option<NetfilterMessageInner>> {
+    match netfilter_core::NetlinkMessage::<NetfilterMessage>::deserialize(message).map_err(io::Error::other)?.payload {
+        netfilter_core::NetlinkPayload::InnerMessage(message) => Ok(Some(message.inner)),
+        _ => Ok(None),
     }
 }
 
@@ -152,7 +165,7 @@ impl Tripwire {
     /// Notices what happens in `netns` from now on.
     pub fn set(netns: &Netns) -> io::Result<Self> {
         use MulticastGroup::{Ipv4Ifaddr, Ipv4Netconf, Ipv4Route, Ipv4Rule, Link};
-        let mut socket = Socket::open(netns, NETLINK_ROUTE)?;
+        let socket = Socket::open(netns, NETLINK_ROUTE)?;
         // One notice is as good as many.
         socket.0.set_rx_buf_sz(0)?;
         socket.0.bind_auto()?;
@@ -164,7 +177,7 @@ impl Tripwire {
 
     /// Whether nothing has happened since it was set.
     pub fn is_intact(&self) -> bool {
-        let notice = self.0.0.recv(&mut &mut [0][..], DONT_WAIT | MsgFlags::MSG_PEEK.bits());
+        let notice = self.0.0.recv(&mut [0], DONT_WAIT | MsgFlags::MSG_PEEK.bits());
         notice.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
     }
 }

@@ -76,7 +76,7 @@ impl Route {
     }
 
     fn message(&self) -> RouteMessage {
-        let route = RouteMessageBuilder::<Ipv4Addr>::new()
+        let route = RouteMessageBuilder::<Ipv4Addr>::new_static()
             .destination_prefix(self.destination.addr(), self.destination.prefix_len())
             .table_id(self.table)
             .protocol(PROTOCOL)
@@ -111,7 +111,7 @@ impl Rule {
     fn attributes(&self) -> Vec<RuleAttribute> {
         let mut attributes = match self.selector {
             Selector::Mark { value, mask } => vec![RuleAttribute::FwMark(value), RuleAttribute::FwMask(mask)],
-            Selector::BoundTo(link) => vec![RuleAttribute::Oifname(link.into())],
+            Selector::BoundTo(link) => vec![RuleAttribute::OifName(link.into())],
         };
         attributes.extend([RuleAttribute::Priority(self.priority), RuleAttribute::Table(self.table)]);
         attributes.push(RuleAttribute::Protocol(PROTOCOL));
@@ -156,7 +156,7 @@ impl Net {
     pub fn put_routes<'a>(&mut self, routes: impl IntoIterator<Item = &'a Route>) -> io::Result<()> {
         let mut batch = Batch::default();
         for route in routes {
-            batch.push(NewRoute(route.message()), NLM_F_CREATE | NLM_F_REPLACE);
+            batch.push_route(NewRoute(route.message()), NLM_F_CREATE | NLM_F_REPLACE)?;
         }
         self.0.exchange(&batch, |_| Ok(()))
     }

@@ -6,9 +6,7 @@ use nix::errno::Errno;
 use rtnetlink::{
     packet_core::{DefaultNla, Emitable, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, NLM_F_REPLACE},
     packet_route::{
-        RouteNetlinkMessage::{
-            DelQueueDiscipline, DelTrafficClass, GetTrafficClass, NewQueueDiscipline, NewTrafficClass,
-        },
+        RouteNetlinkMessage::{DelClass, DelQdisc, GetClass, NewClass, NewQdisc},
         tc::{TcAttribute, TcHandle, TcMessage},
     },
 };
@@ -38,7 +36,7 @@ pub fn class(index: usize) -> u32 {
 }
 
 fn handle(index: usize) -> TcHandle {
-    TcHandle { major: ROOT, minor: index as u16 + 1 }
+    TcHandle::new(ROOT, index as u16 + 1)
 }
 
 impl Net {
@@ -51,43 +49,39 @@ impl Net {
             (message.header.parent, message.header.handle, message.attributes) = (parent, handle, attributes);
             message
         };
-        let (root, mut present) = (TcHandle { major: ROOT, minor: 0 }, BTreeSet::new());
-        self.request(GetTrafficClass(TcMessage::with_index(link.index as i32)), NLM_F_DUMP, |answer| {
-            if let NewTrafficClass(class) = answer
+        let (root, mut present) = (TcHandle::new(ROOT, 0), BTreeSet::new());
+        self.request(GetClass(TcMessage::with_index(link.index as i32)), NLM_F_DUMP, |answer| {
+            if let NewClass(class) = answer
                 && class.header.handle.major == ROOT
             {
                 present.insert(usize::from(class.header.handle.minor) - 1);
             }
         })?;
         if limits.is_empty() {
-            let remove = |_| self.request(DelQueueDiscipline(message(TcHandle::ROOT, root, vec![])), 0, drop);
+            let remove = |_| self.request(DelQdisc(message(TcHandle::ROOT, root, vec![])), 0, drop);
             return present.first().map_or(Ok(()), remove);
         }
         if present.is_empty() {
             // `struct tc_htb_glob`: version 3, and no default class.
             let options =
                 [DefaultNla::new(INIT, words(&[3, 10, 0, 0, 0])), DefaultNla::new(DIRECT_QUEUE, words(&[1000]))];
-            let queue = message(TcHandle::ROOT, root, discipline("htb", nested(&options)));
-            unless(Errno::EEXIST, self.request(NewQueueDiscipline(queue), NLM_F_CREATE | NLM_F_EXCL, drop))?;
+            let queue = message(TcHandle::ROOT, root, discipline("htb", nested(&options)?));
+            unless(Errno::EEXIST, self.request(NewQdisc(queue), NLM_F_CREATE | NLM_F_EXCL, drop))?;
         }
         for (index, bits) in limits.iter().enumerate().filter(|(index, _)| changed || !present.contains(index)) {
             let bytes = bits / 8;
-            self.request(
-                NewTrafficClass(message(root, handle(index), discipline("htb", rate(bytes)))),
-                NLM_F_CREATE,
-                drop,
-            )?;
+            self.request(NewClass(message(root, handle(index), discipline("htb", rate(bytes)?))), NLM_F_CREATE, drop)?;
             let length = u32::try_from((bytes / QUEUE_DIVISOR).max(MIN_QUEUE)).unwrap_or(u32::MAX);
             let queue = message(handle(index), TcHandle::UNSPEC, discipline("bfifo", words(&[length])));
-            self.request(NewQueueDiscipline(queue), NLM_F_CREATE | NLM_F_REPLACE, drop)?;
+            self.request(NewQdisc(queue), NLM_F_CREATE | NLM_F_REPLACE, drop)?;
         }
         let mut spare = present.into_iter().filter(|index| *index >= limits.len());
-        spare.try_for_each(|index| self.request(DelTrafficClass(message(root, handle(index), vec![])), 0, drop))
+        spare.try_for_each(|index| self.request(DelClass(message(root, handle(index), vec![])), 0, drop))
     }
 }
 
 /// The options of a class that sends `bytes` a second.
-fn rate(bytes: u64) -> Vec<u8> {
+fn rate(bytes: u64) -> io::Result<Vec<u8>> {
     // `struct tc_ratespec` for Ethernet. The 64-bit attributes replace its rate where they are higher.
     let rate = [&[0, 1, 0, 0, 0, 0, 0, 0][..], &words(&[bytes.try_into().unwrap_or(u32::MAX)])].concat();
     // `struct tc_htb_opt`: the rate, the ceiling, a burst for each, and the bytes per turn.
@@ -100,10 +94,10 @@ fn discipline(kind: &str, options: Vec<u8>) -> Vec<TcAttribute> {
     vec![TcAttribute::Kind(kind.into()), TcAttribute::Other(DefaultNla::new(OPTIONS, options))]
 }
 
-fn nested(attributes: &[DefaultNla]) -> Vec<u8> {
-    let mut bytes = vec![0; attributes.buffer_len()];
-    attributes.emit(&mut bytes);
-    bytes
+fn nested(attributes: &[DefaultNla]) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    attributes.emit(&mut bytes).map_err(io::Error::other)?;
+    Ok(bytes)
 }
 
 fn words(words: &[u32]) -> Vec<u8> {

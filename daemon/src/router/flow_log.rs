@@ -3,7 +3,6 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    convert::Infallible,
     io::{self, BufWriter, Write},
     mem,
     net::{IpAddr, Ipv4Addr},
@@ -84,7 +83,7 @@ pub fn start(node: Arc<Node>, router: Arc<Router>, sight: Sight, lines_per_secon
 }
 
 impl FlowLog {
-    fn run(&self, arrivals: &mut Arrivals) -> Result<Infallible> {
+    fn run(&self, arrivals: &mut Arrivals) -> Result<!> {
         let (metrics, mut out) = (&self.node.metrics, BufWriter::with_capacity(64 << 10, io::stdout()));
         let (mut budget, mut began) = (Budget::new(self.lines_per_second), Instant::now());
         let (mut dropped, mut lost) = (0, 0);

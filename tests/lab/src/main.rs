@@ -142,7 +142,8 @@ fn run(cli: Cli) -> Result<()> {
             let names = if names.is_empty() { bench::Name::value_variants() } else { &names };
             names.iter().try_for_each(|&name| {
                 eprintln!("Benchmark: {name:?}");
-                print_lines(Some(bench::run(name, &env::current_exe()?)?).filter(|_| json))
+                let report = bench::run(name, &env::current_exe()?)?;
+                print_lines(json.then_some(report))
             })
         }
         Cli::Tools { no_packages } => {

@@ -40,7 +40,7 @@ impl Run for Command {
         // A CNI plugin, for one, explains itself on standard output.
         let errors = String::from_utf8_lossy(if output.stderr.is_empty() { &output.stdout } else { &output.stderr });
         ensure!(output.status.success(), "`{}` failed ({}): {}", describe(self), output.status, errors.trim());
-        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+        Ok(String::from_utf8_lossy_owned(output.stdout))
     }
 
     fn start(&mut self, log: &Path) -> Result<Child> {

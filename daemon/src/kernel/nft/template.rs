@@ -11,6 +11,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use mooring_netns::Netns;
+use netfilter_core::{DefaultNla, NLM_F_APPEND, NLM_F_CREATE, NLM_F_DUMP, NetlinkBuffer, Nla, NlasIterator};
 use netlink_packet_netfilter::{
     NetfilterMessageInner, NetfilterProtoFamily, NetfilterSubsystem,
     nftables::{
@@ -19,7 +20,6 @@ use netlink_packet_netfilter::{
     },
 };
 use nftables::helper::{DEFAULT_NFT, get_current_ruleset_raw};
-use rtnetlink::packet_core::{DefaultNla, NLM_F_APPEND, NLM_F_CREATE, NLM_F_DUMP, NetlinkBuffer, Nla, NlasIterator};
 
 use super::{NAME, NfFamily, nft, ruleset::Source, transaction::addressed};
 use crate::kernel::{

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 use itertools::{EitherOrBoth, Itertools};
+use netfilter_core::{DefaultNla, NLM_F_CREATE};
 use netlink_packet_netfilter::{
     NetfilterHeader, NetfilterMessage, NetfilterMessageInner, NetfilterProtoFamily, NetfilterSubsystem,
     nftables::{
@@ -10,7 +11,6 @@ use netlink_packet_netfilter::{
     },
     none::ControlMessage,
 };
-use rtnetlink::packet_core::{DefaultNla, NLM_F_CREATE};
 
 use super::{
     NAME, NfFamily,

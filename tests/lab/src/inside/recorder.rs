@@ -126,7 +126,7 @@ fn parse(packet: &[u8]) -> Option<Flow> {
     };
     let has_ports =
         [libc::IPPROTO_TCP, libc::IPPROTO_UDP, libc::IPPROTO_SCTP, libc::IPPROTO_UDPLITE].contains(&protocol.into());
-    let port = |at: usize| Some(u16::from_be_bytes(*packet.get(header + at..)?.first_chunk()?)).filter(|_| has_ports);
+    let port = |at: usize| has_ports.then_some(u16::from_be_bytes(*packet.get(header + at..)?.first_chunk()?));
     Some(Flow {
         time: Timestamp::now(),
         source,

@@ -1,7 +1,7 @@
 //! An address is a credential: nobody uses a gateway that was not granted to them.
 
 use std::{
-    fs,
+    assert_matches, fs,
     io::{self, Read, Write},
     net::{IpAddr, SocketAddr, TcpListener, TcpStream},
     os::unix::{fs::MetadataExt, net::UnixStream},
@@ -153,10 +153,10 @@ fn the_daemon_has_few_capabilities_and_its_socket_is_roots_and_bounds_what_it_re
         let mut stream = UnixStream::connect(&path)?;
         stream.set_write_timeout(Some(net::PATIENCE))?;
         let endless = io::copy(&mut io::repeat(b' ').take(64 << 20), &mut stream).and_then(|_| stream.flush());
-        assert!(matches!(
+        assert_matches!(
             endless.map_err(|error| error.kind()),
             Err(io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset)
-        ));
+        );
         assert!(t.lab.processes("worker-0", "mooring-daemon")?.contains(&pid));
         Ok(())
     });

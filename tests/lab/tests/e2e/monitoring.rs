@@ -160,8 +160,7 @@ fn every_query_has_an_answer(t: &Test, prometheus: &Prometheus) -> Result<()> {
     let panels = items(&dashboard["panels"]).iter().flat_map(|panel| items(&panel["targets"]));
     let mut queries: Vec<_> = panels.filter_map(|target| target["expr"].as_str().map(String::from)).collect();
     queries.extend(items(&dashboard["templating"]["list"]).iter().filter_map(|variable| {
-        let (metric, label) =
-            variable["query"].as_str()?.strip_prefix("label_values(")?.strip_suffix(')')?.split_once(", ")?;
+        let (metric, label) = variable["query"].as_str()?.strip_circumfix("label_values(", ')')?.split_once(", ")?;
         Some(format!(r#"{metric}{{{label}!=""}}"#))
     }));
     assert!(queries.len() > 20);
