@@ -7,11 +7,11 @@ use std::{
     os::unix::{fs::MetadataExt, net::UnixStream},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use mooring_lab::{
     NAMESPACE, PodSpec, Run,
     addresses::{API_PORT, CONTROL_PLANE, INTERNET},
-    items, net,
+    items, net, wait_for,
 };
 use mooring_netns::Netns;
 use serde_json::{Value, json};
@@ -96,10 +96,20 @@ fn a_gateway_node_answers_no_stranger_and_offers_pods_none_of_its_own_services()
         let port = service.local_addr()?.port();
         let answer = internet.enter(|| TcpStream::connect_timeout(&(public, port).into(), MOMENT))?;
         assert_eq!(answer.unwrap_err().kind(), io::ErrorKind::TimedOut, "not even a reset");
+        // While the node is slow to answer probes, new flows use another, to which it is a host like any other.
+        let others: Vec<_> = items(&status["addresses"]).iter().filter(|address| address["node"] != node).collect();
+        service.set_nonblocking(true)?;
         for address in [private, t.lab.node(node)?.address.into()] {
-            let socket = pod.enter(|| Socket::new(Domain::IPV4, Type::STREAM, None))??;
-            socket.bind_device(Some(b"egress0"))?;
-            assert!(socket.connect_timeout(&SocketAddr::from((address, port)).into(), MOMENT).is_err(), "{address}");
+            wait_for("a connection through the node itself", 30, || {
+                let socket = pod.enter(|| Socket::new(Domain::IPV4, Type::STREAM, None)).unwrap().unwrap();
+                socket.bind_device(Some(b"egress0")).unwrap();
+                if socket.connect_timeout(&SocketAddr::from((address, port)).into(), MOMENT).is_err() {
+                    return Ok(());
+                }
+                let caller = wait_for("the caller", 10, || Ok(service.accept()?.1.ip())).unwrap();
+                assert!(others.iter().any(|other| other["privateIp"] == json!(caller)), "{caller} reached {address}");
+                bail!("it came through another node, from {caller}")
+            })?;
         }
         Ok(())
     });
