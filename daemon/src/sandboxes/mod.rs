@@ -21,7 +21,7 @@ use anyhow::{Context, Result};
 use mooring_cni::{SANDBOXES, Sandbox, SandboxId};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::{
-    sync::{Semaphore, watch},
+    sync::{Notify, Semaphore, watch},
     task::block_in_place,
     time::Instant,
 };
@@ -51,6 +51,8 @@ pub struct Sandboxes {
     records: Store,
     turns: Semaphore,
     index: Mutex<Index>,
+    /// Says that a sandbox has left the index. Its pod may have opted in again while it was being detached.
+    forgotten: Notify,
     opened: Instant,
 }
 
@@ -115,6 +117,7 @@ impl Sandboxes {
                 records,
                 turns: Semaphore::new(TURNS as usize),
                 index: index.into(),
+                forgotten: Notify::new(),
                 opened: Instant::now(),
             }),
             inherited,
@@ -141,11 +144,16 @@ impl Sandboxes {
                 let outcome = self.adopt(&mut cache, settled).await;
                 settled = self.node.report.outcome("running pods", outcome) == Some(true);
             }
-            settled &= tokio::time::timeout(SEARCH, pods.changed()).await.is_err();
+            tokio::select! {
+                () = tokio::time::sleep(SEARCH) => {}
+                _ = pods.changed() => settled = false,
+                () = self.forgotten.notified() => settled = false,
+            }
         }
     }
 
-    /// Returns whether there is nothing more to do until the pods or the cache change. `settled` is the last answer.
+    /// Returns whether there is nothing more to do until the pods, the cache or the index change.
+    /// `settled` is the last answer.
     async fn adopt(self: &Arc<Self>, cache: &mut Cache, settled: bool) -> Result<bool> {
         let (changed, cluster) = (cache.may_have_changed(), &self.node.cluster);
         if changed {
@@ -235,6 +243,7 @@ impl Sandboxes {
 
     fn forget(&self, id: &SandboxId) {
         self.index().attached.remove(id);
+        self.forgotten.notify_one();
     }
 
     fn index(&self) -> MutexGuard<'_, Index> {

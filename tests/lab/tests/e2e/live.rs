@@ -50,6 +50,21 @@ fn adding_changing_and_removing_the_annotation_moves_a_running_pod() {
 }
 
 #[test]
+fn an_annotation_that_returns_while_the_pod_is_being_detached_counts() {
+    shared(|t| {
+        let (gateway, pod) = (t.gateway("partner", json!({}))?, t.pod(PodSpec::new("fickle").gateway("partner"))?);
+        for _ in 0..10 {
+            pod.set_gateway(None)?;
+            // The routes go first, and deleting the link takes much longer.
+            becomes(&pod, INTERNET, |seen| seen == ORDINARY_EGRESS)?;
+            pod.set_gateway(Some("partner"))?;
+            comes_to_use(&pod, &gateway)?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn attaching_a_running_pod_ends_its_outbound_connections_and_spares_its_inbound_ones_whoever_speaks_next() {
     shared(|t| {
         let gateway = t.gateway("partner", json!({}))?;
