@@ -41,6 +41,8 @@ impl WireguardGo {
         for index in [2, 3] {
             let server = self.attach(&balancer, index, SERVER, &listening)?;
             sh(&server.netns, &format!("ip address add {FRONT}/32 dev eth0"))?;
+            // The client would follow an answer from the peer's own address, and never call the front again.
+            sh(&server.netns, &format!("ip route replace default via 10.0.{index}.1 src {FRONT}"))?;
             let listener = server.netns.enter(|| TcpListener::bind((SERVER, HTTP_PORT)))??;
             thread::spawn(move || answer(&listener, &format!("10.0.{index}.2")));
             servers.push(server);
