@@ -155,8 +155,10 @@ fn disturb(lab: &Lab) -> Result<()> {
     lab.host("worker-0")?.sh("touch /etc/kept /opt/kept /var/lib/kept /run/lost; nft add table lost")?;
     // As runc leaves a container when the power goes while it sends a signal. The child must never have our pipes: it
     // may freeze before it can close them.
-    lab.host("worker-0")?.sh("cd /sys/fs/cgroup/freezer || exit 0
-        mkdir stuck; exec >/dev/null 2>&1; sleep 600 & echo $! >stuck/cgroup.procs; echo FROZEN >stuck/freezer.state")?;
+    lab.host("worker-0")?.sh(
+        "cd /sys/fs/cgroup/freezer || exit 0
+        mkdir stuck; exec >/dev/null 2>&1; sleep 600 & echo $! >stuck/cgroup.procs; echo FROZEN >stuck/freezer.state",
+    )?;
     lab.reboot("worker-0")?;
     lab.scale_gateways(1)?;
     let pod = lab.namespace("after")?.pod(PodSpec::new("plain").on("worker-0"))?;
