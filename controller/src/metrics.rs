@@ -36,7 +36,8 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
 pub struct Metrics {
     requests: Family<[(&'static str, String); 2], Counter>,
     latency: Histogram,
-    pub(crate) throttlings: Counter,
+    /// How often Azure told Mooring to stop sending.
+    pub throttlings: Counter,
     /// How often a converged pool was found changed.
     pub drifts: Counter,
     pub(crate) failed_writes: Family<[(&'static str, &'static str); 1], Counter>,

@@ -5,6 +5,7 @@ use std::sync::{
     atomic::{AtomicU32, Ordering},
 };
 
+use mooring_controller::metrics::METRICS;
 use mooring_crds::{GatewayRef, gateway::READY};
 
 use super::*;
@@ -118,8 +119,10 @@ async fn retry_after_is_obeyed_across_pools_and_the_status_says_until_when() {
     let mut rig = Rig::on(&azure, &[lab::POOL, "other"], json!({}));
     rig.apply("a", json!({}));
     rig.apply("b", json!({"gatewayNodepoolName": "other"}));
+    let throttlings = METRICS.throttlings.get();
     azure.inject(Fault::once("PUT", "vmss$", Effect::Throttled { retry_after: Some(1200) }));
     assert_says(&rig.until_reason("a", "Throttled").await, &["until 20"]);
+    assert!(METRICS.throttlings.get() > throttlings);
     rig.converge().await;
     let log = azure.log();
     let refusal = log.iter().position(|entry| entry.status == 429).unwrap();

@@ -37,7 +37,8 @@ fn is_routed(user: &User, pod: &Pod, server: impl Into<IpAddr> + Copy) -> Result
     })
 }
 
-fn is_dropped(user: &User, pod: &Pod, to: impl Into<SocketAddr> + Copy, reason: &str) -> Result<String> {
+/// Checks that the command gives `reason` and that a connection is refused, and returns the command's message.
+pub fn is_dropped(user: &User, pod: &Pod, to: impl Into<SocketAddr> + Copy, reason: &str) -> Result<String> {
     let path = path(user, &pod.name, to, (3, reason))?;
     ensure!(path["verdict"] == "Dropped", "{path}");
     refused(pod, to).map(|()| path["message"].to_string())

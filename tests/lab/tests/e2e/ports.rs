@@ -7,11 +7,17 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use mooring_lab::{Options, PodSpec, addresses::INTERNET, items, net, wait_for};
+use mooring_lab::{
+    Options, PodSpec,
+    addresses::{HTTP_PORT, INTERNET},
+    items, net, wait_for,
+};
 use serde_json::json;
 
 use crate::{
     checks::{IN_NAT, IN_ROUTER, becomes_refused, comes_to_use, daemon_page},
+    commands::User,
+    explain::is_dropped,
     harness::{Test, apart},
 };
 
@@ -77,6 +83,7 @@ fn a_hundred_thousand_connections_succeed_and_exhaustion_shows_and_spares_other_
         })?;
         comes_to_use(&other, &quiet)?;
         becomes_refused(&pods[2])?;
+        is_dropped(&User::new(t, "developers")?, &pods[2], (INTERNET, HTTP_PORT), "Crowded")?;
 
         // In place of waiting four minutes for the flows to end.
         t.lab.host("worker-0")?.sh(&format!("{IN_ROUTER} conntrack -F"))?;
