@@ -15,7 +15,7 @@ use tokio::sync::watch;
 use self::objects::{Gateway, GatewayNode, Listed, Namespace, Own, Pod};
 pub use self::{
     events::Events,
-    follow::{Source, follow, publish},
+    follow::{Source, Update, follow, publish, updates},
     report::Report,
 };
 use crate::policy::Policy;

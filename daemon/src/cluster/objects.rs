@@ -211,10 +211,10 @@ pub struct Worker {
 
 impl Worker {
     /// Reads any node's `EgressNode`.
-    pub fn read(node: EgressNode) -> (String, Option<Self>) {
+    pub fn read(node: EgressNode) -> (String, Option<Arc<Self>>) {
         let (name, grants) = (node.name_any(), by_gateway(&node.spec.grants));
         let worker = node.status.and_then(|status| status.worker).filter(|_| !grants.is_empty());
-        (name, worker.map(|worker| Self { public_key: worker.public_key, grants }))
+        (name, worker.map(|worker| Self { public_key: worker.public_key, grants }.into()))
     }
 }
 

@@ -82,7 +82,11 @@ fn encode(line: &Line) -> serde_json::Result<Vec<u8>> {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::plan::tests::history, *};
+    use super::*;
+    use crate::gateway::{
+        plan::tests::{history, reach},
+        planner::Planner,
+    };
 
     #[test]
     fn the_file_stays_small_and_gives_the_last_plan_that_was_stored_whole() -> Result<()> {
@@ -92,10 +96,11 @@ mod tests {
             fs::write(&copy, bytes)?;
             anyhow::Ok(Journal::open(copy.clone())?.1)
         };
-        let ((mut journal, mut plan), mut torn) = (Journal::open(path.clone())?, 0);
-        for wanted in history(2).take(100) {
-            let earlier = plan.clone();
-            let change = plan.advance(wanted.addresses, &wanted.workers);
+        let (mut journal, plan) = Journal::open(path.clone())?;
+        let (mut planner, mut torn) = (Planner::new(plan), 0);
+        for plan in history(2).take(100) {
+            let earlier = planner.plan().clone();
+            let change = reach(&mut planner, &plan);
             journal.record(change.as_ref(), &plan)?;
             let bytes = fs::read(&path)?;
             assert_eq!(read(&bytes)?, plan);

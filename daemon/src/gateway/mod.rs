@@ -4,6 +4,7 @@ mod echo;
 mod journal;
 mod nat;
 mod plan;
+mod planner;
 mod wire;
 
 use std::{
@@ -18,7 +19,7 @@ use kube::{Api, runtime::watcher::Config};
 use mooring_crds::node::{EgressAddress, GatewayNodeStatus, Refused, Serving};
 use mooring_netns::Netns;
 use tokio::{
-    sync::watch,
+    sync::{mpsc, watch},
     task::{JoinSet, block_in_place},
 };
 
@@ -26,12 +27,14 @@ use self::{
     echo::Sightings,
     journal::Journal,
     nat::Nat,
-    plan::{Addresses, Change, Plan},
+    plan::{Addresses, Change},
+    planner::Planner,
 };
 use crate::{
     cluster::{
-        Source, follow,
+        Update,
         objects::{Own, Worker},
+        updates,
     },
     keys::Keys,
     node::Node,
@@ -81,13 +84,12 @@ struct Role {
     nat: Nat,
     keys: Keys,
     epoch: u32,
-    plan: Plan,
+    planner: Planner,
     journal: Journal,
     /// Whether flows of an earlier plan may remain.
     stale_flows: bool,
     /// Since when the node has been draining for a new key.
     rotating: Option<Instant>,
-    workers: Source<String, Arc<Worker>>,
     sightings: watch::Sender<Sightings>,
     crowded: watch::Sender<BTreeSet<IpAddr>>,
 }
@@ -102,14 +104,10 @@ impl Role {
             nat: Nat::new(netns.clone()),
             keys: Keys::open(&node.store, "gateway-key.json")?,
             epoch,
-            plan,
+            planner: Planner::new(plan),
             journal,
             stale_flows: true,
             rotating: None,
-            workers: follow(Api::all(node.cluster.client.clone()), Config::default(), |node| {
-                let (name, worker) = Worker::read(node);
-                (name, worker.map(Arc::new))
-            }),
             sightings: watch::Sender::new(Sightings::load(node)?),
             crowded: watch::Sender::default(),
         })
@@ -121,10 +119,13 @@ impl Role {
         let (mut own, mut sightings, mut crowded) =
             (node.cluster.own.clone(), self.sightings.subscribe(), self.crowded.subscribe());
         let mut gateways = node.cluster.gateways.clone();
-        let mut helpers = JoinSet::new();
+        let (mut helpers, (sender, mut workers)) = (JoinSet::new(), mpsc::unbounded_channel());
+        let all = Api::all(node.cluster.client.clone());
+        helpers.spawn(updates(all, Config::default(), Worker::read, move |update| _ = sender.send(update)));
         helpers.spawn(echo::run(node.clone(), netns.clone(), self.sightings.clone()));
         helpers.spawn(share::guard(node.clone(), netns.clone(), "nat", self.crowded.clone()));
         while node.cluster.own().is_none_or(|own| own.is_gateway) {
+            self.hear(&mut workers);
             node.report.outcome("gateway", block_in_place(|| self.converge()));
             let due = tokio::time::Instant::now() + REPAIR;
             // Workers change often, and each change is applied by itself. A whole pass repairs one that fails.
@@ -135,9 +136,10 @@ impl Role {
                     _ = gateways.changed() => break,
                     _ = sightings.changed() => break,
                     _ = crowded.changed() => break,
-                    _ = self.workers.changed() => {}
+                    Some(update) = workers.recv() => self.planner.hear(update),
                 }
-                if !block_in_place(|| self.replan(self.plan.addresses.clone())).unwrap_or(false) {
+                self.hear(&mut workers);
+                if !block_in_place(|| self.replan(None)).unwrap_or(false) {
                     break;
                 }
             }
@@ -145,11 +147,17 @@ impl Role {
         Ok(())
     }
 
-    /// Takes `addresses` and the present workers into the plan. Tells whether the kernel needs nothing more.
-    fn replan(&mut self, addresses: Arc<Addresses>) -> Result<bool> {
-        let change = self.workers.borrow().as_ref().and_then(|workers| self.plan.advance(addresses, workers));
+    fn hear(&mut self, workers: &mut mpsc::UnboundedReceiver<Update<String, Arc<Worker>>>) {
+        while let Ok(update) = workers.try_recv() {
+            self.planner.hear(update);
+        }
+    }
+
+    /// Takes `addresses` and what was heard of workers into the plan. Tells whether the kernel needs nothing more.
+    fn replan(&mut self, addresses: Option<Arc<Addresses>>) -> Result<bool> {
+        let change = self.planner.advance(addresses);
         // A full disk must not keep a withdrawn grant alive.
-        let stored = self.journal.record(change.as_ref(), &self.plan);
+        let stored = self.journal.record(change.as_ref(), self.planner.plan());
         self.stale_flows |= change.as_ref().is_some_and(Change::revokes);
         let applied = change.map_or(Ok(true), |change| self.nat.amend(&change))?;
         stored.map(|()| applied && !self.stale_flows)
@@ -161,24 +169,24 @@ impl Role {
             sightings.of(address) == address.public_ip || own.as_ref().is_some_and(|own| own.spec.echo_url.is_none())
         };
         let gateways = self.node.cluster.gateways.borrow();
-        let addresses = own.as_ref().zip(gateways.as_ref()).filter(|_| self.workers.borrow().is_some());
+        let addresses = own.as_ref().zip(gateways.as_ref());
         let addresses =
             addresses.map(|(own, gateways)| Addresses::new(&own.spec.addresses, usable).limited_by(gateways));
         drop(gateways);
-        let known = own.as_ref().filter(|_| addresses.is_some());
-        let replanned = addresses.map(|addresses| self.replan(addresses.into()));
+        let known = own.as_ref().filter(|_| addresses.is_some() && self.planner.is_listed());
+        let replanned = self.replan(addresses.map(Arc::new));
         let published = own.as_ref().and_then(|own| own.status.gateway.as_ref());
         if self.keys.confirm(published.map(|status| &status.public_key))? {
             self.nat.close();
             self.rotating = None;
         }
         let crowded = self.crowded.borrow().clone();
-        self.nat.sync(&self.node, &self.keys.private(), &self.plan, &crowded)?;
+        self.nat.sync(&self.node, &self.keys.private(), self.planner.plan(), &crowded)?;
         if self.stale_flows {
-            self.nat.sweep(&self.plan)?;
+            self.nat.sweep(self.planner.plan())?;
             self.stale_flows = false;
         }
-        replanned.transpose()?;
+        replanned?;
         // What the previous daemon reported stands until this one has applied the cluster's present state.
         known.map_or(Ok(()), |own| self.announce(own, &sightings, usable))
     }

@@ -85,11 +85,13 @@ impl Nat {
         let own = host.addresses()?.into_iter().map(|(_, address)| address);
         let surroundings = Surroundings { node: own.collect(), crowded: crowded.clone(), mtu };
         let settled = self.settled.take().filter(|settled| settled.surroundings == surroundings);
+        let mut audited = settled.as_ref().map(|settled| settled.audited);
         // The last daemon's links and rules still stand, so traffic need not wait while a large table is loaded.
         if self.device.is_none() && inside.link(TUNNEL)?.is_some_and(|link| link.up) {
             let resumed = self.open(node, key).and_then(|device| audit_peers(device, plan, key));
             // The steps below try again, and report.
             self.device.take_if(|_| resumed.is_err());
+            audited = Some(Instant::now());
         }
         let bare = Plan::default().ruleset(&surroundings);
         if settled.is_none() || !self.table.amend(&self.netns, &bare, &bare)? {
@@ -110,7 +112,6 @@ impl Nat {
         let wire = self.wire.sync(&mut uplink, &self.netns, &mut inside, &plan.addresses.all)?;
 
         self.device.take_if(|device| !device.is_intact());
-        let audited = settled.map(|settled| settled.audited);
         let audited = audited.filter(|audited| self.device.is_some() && audited.elapsed() < PEER_AUDIT);
         self.open(node, key)?;
         let tunnel = inside.existing_link(TUNNEL)?;

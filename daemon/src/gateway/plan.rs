@@ -7,7 +7,6 @@ use std::{
 };
 
 use ipnet::IpNet;
-use itertools::Itertools;
 use mooring_crds::{GatewayRef, node::EgressAddress};
 use mooring_wireguard::{Peer, PublicKey};
 use serde::{Deserialize, Serialize};
@@ -28,7 +27,7 @@ use crate::{
 pub type Workers = BTreeMap<String, Arc<Worker>>;
 
 /// The node's secondary addresses.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Addresses {
     /// Also those that the echo check has not confirmed.
     pub all: BTreeSet<Ipv4Addr>,
@@ -53,10 +52,15 @@ impl Addresses {
         let limits = self.usable.iter().filter_map(|(name, address)| Some((*address, gateways.get(name)?.bandwidth?)));
         Self { limits: limits.collect(), ..self }
     }
+
+    /// Whether any of the worker's grants has another address in `other`.
+    pub fn differ_for(&self, other: &Self, worker: &Worker) -> bool {
+        worker.grants.keys().any(|gateway| self.usable.get(gateway) != other.usable.get(gateway))
+    }
 }
 
 /// Who may send from which address.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {
     pub addresses: Arc<Addresses>,
     pub workers: Workers,
@@ -80,43 +84,6 @@ pub struct Surroundings {
 }
 
 impl Plan {
-    /// Moves on to `addresses` and `workers`. Returns what that has changed, if anything.
-    pub fn advance(&mut self, addresses: Arc<Addresses>, workers: &Workers) -> Option<Change> {
-        let (old, moved) = (&self.addresses.usable, self.addresses != addresses);
-        let has_moved =
-            |worker: &Worker| worker.grants.keys().any(|gateway| old.get(gateway) != addresses.usable.get(gateway));
-        // Workers that report one key are one peer, so they change together.
-        let mut keys = BTreeSet::new();
-        for pair in self.workers.iter_mut().merge_join_by(workers, |(known, _), (name, _)| known.cmp(name)) {
-            match pair.left_and_right() {
-                // A restart or a new list brings copies of what is known. Once shared, they are compared by address.
-                (Some((_, known)), Some((_, worker))) if *known == *worker && !(moved && has_moved(worker)) => {
-                    if !Arc::ptr_eq(known, worker) {
-                        *known = worker.clone();
-                    }
-                }
-                (known, worker) => {
-                    keys.extend(known.map(|(_, known)| known.public_key.clone()));
-                    keys.extend(worker.map(|(_, worker)| worker.public_key.clone()));
-                }
-            }
-        }
-        if keys.is_empty() && !moved {
-            return None;
-        }
-        let concerned = |addresses: &Arc<Addresses>, workers: &Workers| {
-            let workers = workers.iter().filter(|(_, worker)| keys.contains(&worker.public_key));
-            let workers = workers.map(|(name, worker)| (name.clone(), worker.clone())).collect();
-            Self { addresses: addresses.clone(), workers }
-        };
-        let change =
-            Change { before: concerned(&self.addresses, &self.workers), after: concerned(&addresses, workers) };
-        change.before.workers.keys().for_each(|name| drop(self.workers.remove(name)));
-        self.workers.extend(change.after.workers.clone());
-        self.addresses = addresses;
-        Some(change)
-    }
-
     /// Each of a worker's grants that this node serves, with its secondary address.
     fn served<'a>(&'a self, worker: &'a Worker) -> impl Iterator<Item = (Ipv4Addr, Ipv4Addr)> + 'a {
         worker.grants.iter().filter_map(|(gateway, grant)| Some((*grant, *self.addresses.usable.get(gateway)?)))

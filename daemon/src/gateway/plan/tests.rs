@@ -1,7 +1,9 @@
+use itertools::Itertools;
 use mooring_wireguard::PrivateKey;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use super::*;
+use crate::{cluster::Update, gateway::planner::Planner};
 
 fn ip(last: u8) -> Ipv4Addr {
     Ipv4Addr::new(240, 0, 1, last)
@@ -42,6 +44,12 @@ pub fn history(seed: u64) -> impl Iterator<Item = Plan> {
     })
 }
 
+/// Tells `planner` of `wanted` by a new list.
+pub fn reach(planner: &mut Planner, wanted: &Plan) -> Option<Change> {
+    planner.hear(Update::All(wanted.workers.clone()));
+    planner.advance(Some(wanted.addresses.clone()))
+}
+
 #[test]
 fn a_worker_gets_only_its_own_grants_for_usable_addresses() {
     let [own, good] = [(); 2].map(|()| PrivateKey::generate().public_key());
@@ -58,10 +66,20 @@ fn a_worker_gets_only_its_own_grants_for_usable_addresses() {
 #[test]
 fn applying_each_change_gives_what_planning_afresh_does() {
     let own = PrivateKey::generate().public_key();
-    let (mut plan, mut peers, mut translation) = (Plan::default(), Vec::<Peer>::new(), BTreeSet::new());
-    for wanted in history(1).take(2000) {
+    let (mut planner, mut peers, mut translation) = (Planner::new(Plan::default()), Vec::new(), BTreeSet::new());
+    for (step, wanted) in history(1).take(2000).enumerate() {
+        match step % 7 {
+            0 => planner.hear(Update::All(wanted.workers.clone())),
+            _ => (0..8).map(|number| number.to_string()).for_each(|name| {
+                planner.hear(Update::One(name.clone(), wanted.workers.get(&name).cloned()));
+            }),
+        }
+        // Updates also pile up while the kernel is being changed.
+        if step % 3 == 0 {
+            continue;
+        }
         let whole: BTreeSet<_> = wanted.translation().collect();
-        if let Some(change) = plan.advance(wanted.addresses.clone(), &wanted.workers) {
+        if let Some(change) = planner.advance(Some(wanted.addresses.clone())) {
             assert_eq!(change.revokes(), !translation.is_subset(&whole));
             change.before.translation().for_each(|pair| assert!(translation.remove(&pair)));
             translation.extend(change.after.translation());
@@ -70,20 +88,19 @@ fn applying_each_change_gives_what_planning_afresh_does() {
             peers.extend(change.after.peers(own));
             peers.sort_by_key(|peer| peer.public_key);
         }
-        assert_eq!((&plan, &peers, &translation), (&wanted, &wanted.peers(own), &whole));
-        assert!(plan.advance(wanted.addresses, &wanted.workers).is_none());
+        assert_eq!((planner.plan(), &peers, &translation), (&wanted, &wanted.peers(own), &whole));
+        assert!(reach(&mut planner, &wanted).is_none());
     }
 }
 
 #[test]
 fn a_change_holds_only_the_workers_that_it_concerns() {
-    let mut workers: Workers = (0..100).map(|n| (n.to_string(), worker(n, [(n % 50, n)]))).collect();
+    let workers: Workers = (0..100).map(|n| (n.to_string(), worker(n, [(n % 50, n)]))).collect();
     let addresses = |count| Arc::new(Addresses::new(&(0..count).map(|n| address(n, 200 + n)).collect_vec(), |_| true));
-    let mut plan = Plan { addresses: addresses(10), workers: workers.clone() };
-    workers.insert("7".into(), worker(7, [(7, 7), (8, 150)]));
-    assert_eq!(plan.advance(addresses(10), &workers).unwrap().after.workers.keys().collect_vec(), ["7"]);
-    assert_eq!(plan.advance(addresses(11), &workers).unwrap().after.workers.keys().collect_vec(), ["10", "60"]);
-    let copies = workers.iter().map(|(name, worker)| (name.clone(), Arc::new(Worker::clone(worker)))).collect();
-    assert!(plan.advance(addresses(11), &copies).is_none());
-    assert!(Arc::ptr_eq(&plan.workers["7"], &copies["7"]), "two copies are kept");
+    let mut planner = Planner::new(Plan { addresses: addresses(10), workers: workers.clone() });
+    assert!(planner.advance(Some(addresses(11))).is_none(), "a new address was given to workers that may be gone");
+    planner.hear(Update::All(workers));
+    planner.hear(Update::One("7".into(), Some(worker(7, [(7, 7), (8, 150)]))));
+    assert_eq!(planner.advance(None).unwrap().after.workers.keys().collect_vec(), ["7"]);
+    assert_eq!(planner.advance(Some(addresses(11))).unwrap().after.workers.keys().collect_vec(), ["10", "60"]);
 }
