@@ -11,9 +11,10 @@ use kube::{
     core::{DeserializeGuard, PartialObjectMeta},
 };
 use mooring_crds::{
-    EgressNode, StaticGatewayConfiguration as Gateway,
+    EgressNode, GatewayRef, StaticGatewayConfiguration as Gateway,
+    choice::{Choice, NamespaceDefault},
     cluster::{self, EgressCluster, EgressClusterStatus},
-    names::GATEWAY_ROLE_LABEL,
+    names::{GATEWAY_ANNOTATION, GATEWAY_ROLE_LABEL},
 };
 use serde::de::DeserializeOwned;
 
@@ -38,6 +39,12 @@ pub async fn live_pods(api: Api<Pod>, mut each: impl FnMut(PartialObjectMeta<Pod
             return Ok(());
         }
     }
+}
+
+/// The gateways that a pod names, or else its namespace's `default`. A wrong annotation names none.
+pub fn chosen(pod: &PartialObjectMeta<Pod>, default: Option<&NamespaceDefault>) -> Vec<GatewayRef> {
+    let own = pod.annotations().get(GATEWAY_ANNOTATION).map(String::as_str);
+    Choice::read(&pod.namespace().unwrap_or_default(), own, default).unwrap_or_default().gateways
 }
 
 /// The objects of that name, in whatever namespace.

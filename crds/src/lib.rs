@@ -7,6 +7,7 @@ pub mod gateway;
 mod manifests;
 pub mod names;
 pub mod node;
+pub mod policy;
 mod reference;
 pub mod standing;
 pub mod trace;
@@ -14,7 +15,7 @@ pub mod upstream;
 
 pub use gateway::StaticGatewayConfiguration;
 pub use node::EgressNode;
-pub use reference::{BadReference, GatewayRef};
+pub use reference::{BadReference, GatewayRef, path};
 
 /// How many seconds a watch lasts. One whose connection was lost in silence, as after a connection-tracking flush on the
 /// node, is noticed only then. client-go takes as long.

@@ -1,5 +1,6 @@
 //! What Mooring knows of kube-egress-gateway ("upstream"), and how far a gateway or a node has been taken over from it.
 
+use k8s_openapi::api::apps::v1::Deployment;
 use kube::{ResourceExt, core::ObjectMeta};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -25,6 +26,12 @@ pub const ADD_ON: &str = "AKS's managed static egress gateway is enabled. Its co
 pub fn is_add_on(workload: &ObjectMeta) -> bool {
     let manager = workload.labels.as_ref().and_then(|labels| labels.get("kubernetes.azure.com/managedby"));
     workload.namespace.as_deref() == Some("aks-static-egress-gateway") || manager.is_some_and(|name| name == "aks")
+}
+
+/// Whether upstream's controller has a pod, or is meant to have one.
+pub fn runs(controller: &Deployment) -> bool {
+    let wanted = controller.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or(1);
+    wanted > 0 || controller.status.as_ref().and_then(|status| status.replicas).unwrap_or_default() > 0
 }
 
 /// The record of a gateway that was kube-egress-gateway's.

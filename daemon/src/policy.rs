@@ -76,17 +76,9 @@ impl<'de> Deserialize<'de> for Shared<Allowed> {
 impl Policy {
     /// Reads a policy, unless it is only about ingress.
     pub fn read(policy: NetworkPolicy) -> ((String, String), Option<Self>) {
-        let key = (policy.namespace().unwrap_or_default(), policy.name_any());
-        let restricts = |types: &Vec<String>| types.iter().any(|kind| kind == "Egress");
-        let Some(spec) = policy.spec.filter(|spec| spec.policy_types.as_ref().is_some_and(restricts)) else {
-            return (key, None);
-        };
-        let policy = match Selector::try_from(spec.pod_selector.unwrap_or_default()) {
-            Ok(selector) => Self { selector, rules: spec.egress.iter().flatten().flat_map(read_rule).collect() },
-            // A selector of a kind that is newer than this code may mean any pod, and must allow none too much.
-            Err(_) => Self { selector: Selector::default(), rules: Vec::new() },
-        };
-        (key, Some(policy))
+        let read = mooring_crds::policy::egress(&policy)
+            .map(|(selector, rules)| Self { selector, rules: rules.iter().flat_map(read_rule).collect() });
+        ((policy.namespace().unwrap_or_default(), policy.name_any()), read)
     }
 }
 

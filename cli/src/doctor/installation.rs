@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
-use mooring_crds::upstream;
+use mooring_crds::{path, upstream};
 
 use super::{
     Findings,
@@ -108,15 +108,10 @@ pub fn azure(facts: &Facts, found: &mut Findings) -> String {
 }
 
 pub fn rivals(facts: &Facts, found: &mut Findings) -> String {
-    let path = |deployment: &k8s_openapi::api::apps::v1::Deployment| {
-        format!("{}/{}", deployment.namespace().unwrap_or_default(), deployment.name_any())
-    };
-    for deployment in
-        facts.upstream.iter().filter(|each| each.spec.as_ref().is_none_or(|spec| spec.replicas != Some(0)))
-    {
+    for deployment in facts.upstream.iter().filter(|each| upstream::runs(each)) {
         let message =
             "kube-egress-gateway's controller acts on the same gateways, and deletes a prefix with its gateway";
-        found.add(Error, path(deployment), message, MIGRATE);
+        found.add(Error, path(&deployment.metadata), message, MIGRATE);
     }
     for gateway in &facts.gateways {
         let held = gateway.finalizers().iter().any(|finalizer| finalizer == upstream::FINALIZER);
@@ -128,7 +123,7 @@ pub fn rivals(facts: &Facts, found: &mut Findings) -> String {
         }
     }
     for deployment in facts.controllers.iter().filter(|_| facts.controllers.len() > 1) {
-        found.add(Error, path(deployment), "Mooring is installed more than once", "uninstall all but one");
+        found.add(Error, path(&deployment.metadata), "Mooring is installed more than once", "uninstall all but one");
     }
     "no other controller acts on the gateways".into()
 }

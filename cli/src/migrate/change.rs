@@ -7,6 +7,7 @@ use kube::{
     api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams},
     core::ObjectMeta,
 };
+use mooring_crds::path;
 use serde_json::{Value, json};
 
 use crate::{output::plain, read::AT_ONCE};
@@ -65,11 +66,6 @@ impl Change {
 
 pub async fn apply(client: &Client, changes: Vec<Change>) -> Result<()> {
     stream::iter(changes).map(|change| change.apply(client)).buffer_unordered(AT_ONCE).try_collect().await
-}
-
-/// `NAMESPACE/NAME`, or the name alone where there is no namespace.
-pub fn path(object: &ObjectMeta) -> String {
-    object.namespace.iter().chain(&object.name).cloned().collect::<Vec<_>>().join("/")
 }
 
 /// The change that takes the finalizers with this ending off an object, if it has any.

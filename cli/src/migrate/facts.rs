@@ -1,5 +1,7 @@
 //! What a migration looks at, apart from the users' pods.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result};
 use k8s_openapi::{
     api::{
@@ -17,6 +19,7 @@ use mooring_crds::{
     EgressNode, StaticGatewayConfiguration as Gateway,
     cluster::EgressClusterStatus,
     node::EgressNodeStatus,
+    path,
     upstream::{self, Custody},
 };
 
@@ -43,12 +46,14 @@ pub struct Facts {
     pub defined: bool,
     pub mooring: Vec<Deployment>,
     pub overview: Option<EgressClusterStatus>,
-    pub nodes: Vec<EgressNode>,
+    /// By name.
+    pub nodes: BTreeMap<String, EgressNode>,
     pub controllers: Vec<Deployment>,
     pub cni_managers: Vec<DaemonSet>,
     pub daemon_managers: Vec<DaemonSet>,
     pub pods: Vec<Pod>,
-    pub machines: Vec<DynamicObject>,
+    /// By namespace and name, which are their gateway's.
+    pub machines: BTreeMap<String, DynamicObject>,
     pub balancers: Vec<DynamicObject>,
     /// What would start upstream again, and what to do about that.
     pub gitops: Vec<String>,
@@ -97,12 +102,12 @@ impl Facts {
             defined: definition.pointer(field).is_some(),
             mooring,
             overview: overview.map(|(_, status)| status),
-            nodes,
+            nodes: nodes.into_iter().map(|node| (node.name_any(), node)).collect(),
             controllers,
             cni_managers,
             daemon_managers,
             pods,
-            machines,
+            machines: machines.into_iter().map(|child| (path(&child.metadata), child)).collect(),
             balancers,
             gitops: Vec::new(),
             definitions: Vec::new(),
@@ -140,8 +145,7 @@ impl Facts {
 
     /// What Mooring's daemon on a node reports, if its plugin is in place there.
     pub fn daemon_on(&self, node: &str) -> Option<&EgressNodeStatus> {
-        let node = self.nodes.iter().find(|each| each.metadata.name.as_deref() == Some(node))?;
-        node.status.as_ref().filter(|status| status.chained)
+        self.nodes.get(node)?.status.as_ref().filter(|status| status.chained)
     }
 
     /// The gateways that are not being deleted.
@@ -151,8 +155,7 @@ impl Facts {
 
     /// The gateway's `GatewayVMConfiguration`.
     pub fn machines_of(&self, gateway: &Gateway) -> Option<&DynamicObject> {
-        let place = |object: &ObjectMeta| (object.namespace.clone(), object.name.clone());
-        self.machines.iter().find(|child| place(&child.metadata) == place(&gateway.metadata))
+        self.machines.get(&path(&gateway.metadata))
     }
 
     /// The name under which upstream keeps the gateway's addresses. It has made none for a gateway without that child.

@@ -5,10 +5,11 @@ use kube::ResourceExt;
 use mooring_crds::{
     StaticGatewayConfiguration as Gateway,
     gateway::GatewaySpec,
+    path,
     upstream::{self, Custody, Stage},
 };
 
-use super::{Goal, change::path, facts::Facts, some, steps::is_switched};
+use super::{Goal, facts::Facts, some, steps::is_switched};
 
 /// What could have upstream's controller release a prefix behind the command's back. It is asked before every step.
 pub fn rivals(facts: &Facts, goal: Goal) -> Vec<String> {
@@ -70,15 +71,16 @@ fn unready(facts: &Facts) -> Vec<String> {
 /// The gateways that Mooring cannot take as they are.
 fn unfit(facts: &Facts) -> Vec<String> {
     let brought = |gateway: &Gateway| gateway.spec.public_ip_prefix_id.trim().to_lowercase();
+    let first_to_bring = facts.living().map(|each| (brought(each), each.reference())).into_grouping_map().min();
     let fault = |gateway: &Gateway| {
-        let twin =
-            facts.living().find(|other| other.reference() < gateway.reference() && brought(other) == brought(gateway));
+        let (prefix, name) = (brought(gateway), gateway.reference());
+        let twin = first_to_bring.get(&prefix).filter(|first| !prefix.is_empty() && **first != name);
         Some(match facts.machines_of(gateway) {
             _ if gateway.name_any() == "none" => {
                 "has a name that opts a pod out in Mooring. Make it again under another".into()
             }
-            _ if let Some(twin) = twin.filter(|_| !brought(gateway).is_empty()) => {
-                format!("names the prefix of {}, and in Mooring one gateway has a prefix at a time", twin.reference())
+            _ if let Some(twin) = twin => {
+                format!("names the prefix of {twin}, and in Mooring one gateway has a prefix at a time")
             }
             _ if let Err(error) = gateway.spec.routes() => format!("is invalid: {error}"),
             None if gateway.published().next().is_some() => {
@@ -127,7 +129,7 @@ fn irreversible(facts: &Facts) -> Vec<String> {
 
 /// The gateways whose prefix a running upstream deletes: they or their children are being deleted.
 fn deleted(facts: &Facts) -> impl Iterator<Item = String> {
-    let children = facts.machines.iter().chain(&facts.balancers).map(|child| &child.metadata);
+    let children = facts.machines.values().chain(&facts.balancers).map(|child| &child.metadata);
     let owned = facts.gateways.iter().filter(|each| each.finalizers().iter().any(|name| name == upstream::FINALIZER));
     let all = children.chain(owned.map(|gateway| &gateway.metadata));
     all.filter(|object| object.deletion_timestamp.is_some()).map(path).unique()

@@ -11,17 +11,12 @@ use k8s_openapi::api::{
 use kube::{
     Api, Client, ResourceExt,
     api::ListParams,
-    core::{PartialObjectMeta, Selector, SelectorExt},
+    core::{PartialObjectMeta, SelectorExt},
 };
-use mooring_crds::{
-    GatewayRef,
-    choice::{Choice, NamespaceDefault},
-    names::GATEWAY_ANNOTATION,
-};
+use mooring_crds::{GatewayRef, choice::NamespaceDefault, names::GATEWAY_ANNOTATION, path};
 
 use super::{
     Goal,
-    change::path,
     facts::{ENDPOINTS, Facts, all_of, resource},
     some,
 };
@@ -64,9 +59,7 @@ async fn users(client: &Client) -> Result<Vec<User>> {
         .collect();
     let mut users = Vec::new();
     let each = |pod: PartialObjectMeta<Pod>| {
-        let (namespace, own) = (pod.namespace().unwrap_or_default(), pod.annotations().get(GATEWAY_ANNOTATION));
-        let choice = Choice::read(&namespace, own.map(String::as_str), defaults.get(&namespace));
-        let gateways = choice.unwrap_or_default().gateways;
+        let gateways = read::chosen(&pod, pod.metadata.namespace.as_ref().and_then(|name| defaults.get(name)));
         users.extend((!gateways.is_empty()).then_some(User { pod, gateways }));
     };
     read::live_pods(Api::all(client.clone()), each).await?;
@@ -78,11 +71,8 @@ fn restricted(facts: &Facts, users: &[User], policies: &[NetworkPolicy]) -> Vec<
     let enforcing: BTreeSet<_> =
         facts.gateways.iter().filter(|each| each.spec.enforce_network_policy).map(|each| each.reference()).collect();
     let egress = policies.iter().filter_map(|policy| {
-        let spec =
-            policy.spec.as_ref().filter(|spec| spec.policy_types.iter().flatten().any(|kind| kind == "Egress"))?;
-        // As in the daemon, a selector that cannot be read may mean any pod.
-        let selector = Selector::try_from(spec.pod_selector.clone().unwrap_or_default()).unwrap_or_default();
-        Some((policy.namespace(), (policy.name_any(), selector, spec.egress.iter().flatten().any(allows_all))))
+        let (selector, rules) = mooring_crds::policy::egress(policy)?;
+        Some((policy.namespace(), (policy.name_any(), selector, rules.iter().any(allows_all))))
     });
     let egress = egress.into_group_map();
     let mut by_policies = BTreeMap::<_, Vec<_>>::new();

@@ -1,5 +1,6 @@
 //! Each objection on its own, from a cluster that has none. The lab's test has those that need a live upstream.
 
+use kube::core::ObjectMeta;
 use mooring_crds::upstream;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -28,12 +29,12 @@ fn cluster(goal: Goal) -> Facts {
         gateways: vec![object("partner", gateway)],
         defined: true,
         mooring: vec![object("mooring", json!({"status": {"readyReplicas": 1}}))],
-        nodes: vec![object("worker", json!({"spec": {}, "status": {"chained": true}}))],
+        nodes: [("worker".into(), object("worker", json!({"spec": {}, "status": {"chained": true}})))].into(),
         controllers: vec![Default::default()],
         cni_managers: vec![Default::default()],
         daemon_managers: vec![Default::default()],
         pods: vec![pod("controller-manager"), pod("cni-manager")],
-        machines: vec![object("partner", json!({"metadata": {"uid": "1"}, "spec": spec}))],
+        machines: [("shop/partner".into(), object("partner", json!({"metadata": {"uid": "1"}, "spec": spec})))].into(),
         ..Facts::default()
     }
 }
@@ -48,8 +49,12 @@ fn assert_each_is_the_only_objection(goal: Goal, faults: &[Fault]) {
     }
 }
 
+fn child(facts: &mut Facts) -> &mut ObjectMeta {
+    &mut facts.machines.get_mut("shop/partner").unwrap().metadata
+}
+
 fn delete_child(facts: &mut Facts) {
-    facts.machines[0].metadata.deletion_timestamp = serde_json::from_value(json!("2026-01-01T00:00:00Z")).unwrap();
+    child(facts).deletion_timestamp = serde_json::from_value(json!("2026-01-01T00:00:00Z")).unwrap();
 }
 
 #[test]
@@ -63,13 +68,18 @@ fn the_switch_refuses_what_mooring_could_not_carry_on() {
                 let problems = json!({"problems": [{"reason": "PermissionMissing", "message": ""}]});
                 facts.overview = serde_json::from_value(problems).unwrap();
             }),
-            ("daemon is not ready on worker", |facts| facts.nodes[0].status = None),
+            ("daemon is not ready on worker", |facts| facts.nodes.values_mut().for_each(|node| node.status = None)),
             ("may run elsewhere", |facts| facts.controllers.clear()),
             ("opts a pod out", |facts| facts.gateways[0].metadata.name = Some("none".into())),
             ("\"10.0.0.0/33\"", |facts| facts.gateways[0].spec.exclude_cidrs = vec!["10.0.0.0/33".into()]),
             ("has no GatewayVMConfiguration", |facts| facts.machines.clear()),
             ("has not applied", |facts| facts.gateways[0].spec.gateway_nodepool_name = "other".into()),
             ("is deleting shop/partner", delete_child),
+            ("shop/second names the prefix of shop/first", |facts| {
+                let metadata = json!({"finalizers": [upstream::FINALIZER]});
+                let bring = |(name, id)| object(name, json!({"metadata": metadata, "spec": {"publicIpPrefixId": id}}));
+                facts.gateways.extend([("second", "/A "), ("first", "/a")].map(bring));
+            }),
         ],
     );
 }
@@ -79,7 +89,7 @@ fn the_way_back_refuses_what_would_cost_an_address() {
     assert_each_is_the_only_objection(
         Goal::Undo,
         &[
-            ("has lost the GatewayVMConfiguration", |facts| facts.machines[0].metadata.uid = Some("2".into())),
+            ("has lost the GatewayVMConfiguration", |facts| child(facts).uid = Some("2".into())),
             ("has lost the GatewayVMConfiguration", |facts| facts.machines.clear()),
             ("could delete the prefix", |facts| facts.gateways[0].spec.gateway_nodepool_name = "other".into()),
             ("destinationCidrs", |facts| facts.gateways[0].spec.destination_cidrs = vec!["203.0.113.0/24".into()]),

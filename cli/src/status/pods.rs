@@ -6,12 +6,7 @@ use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::{Namespace, Pod};
 use kube::{Api, Client, ResourceExt, api::ListParams};
-use mooring_crds::{
-    GatewayRef, StaticGatewayConfiguration as Gateway,
-    choice::{Choice, NamespaceDefault},
-    gateway::Consent,
-    names::GATEWAY_ANNOTATION,
-};
+use mooring_crds::{GatewayRef, StaticGatewayConfiguration as Gateway, choice::NamespaceDefault, gateway::Consent};
 
 use crate::read::{self, AT_ONCE};
 
@@ -52,13 +47,8 @@ pub async fn count(client: &Client, gateways: &[Gateway]) -> Result<BTreeMap<Gat
 async fn count_in(api: Api<Pod>, users: &Users<'_>) -> Result<BTreeMap<GatewayRef, u64>> {
     let mut counts = BTreeMap::new();
     read::live_pods(api, |pod| {
-        let Some((namespace, (default, admitting))) = pod.namespace().and_then(|name| users.get_key_value(&name))
-        else {
-            return;
-        };
-        let own = pod.annotations().get(GATEWAY_ANNOTATION).map(String::as_str);
-        let chosen = Choice::read(namespace, own, default.as_ref()).unwrap_or_default().gateways;
-        for gateway in chosen.into_iter().filter(|gateway| admitting.contains(gateway)) {
+        let Some((default, admitting)) = pod.namespace().and_then(|name| users.get(&name)) else { return };
+        for gateway in read::chosen(&pod, default.as_ref()).into_iter().filter(|gateway| admitting.contains(gateway)) {
             *counts.entry(gateway).or_default() += 1;
         }
     })

@@ -23,9 +23,9 @@ pub fn steps(facts: &Facts) -> Vec<Step> {
     let leaving = facts.living().filter(|gateway| gateway.is_at(Stage::Finishing));
     let leaving = leaving.map(|gateway| waiting(gateway, "to leave the load balancer"));
     let workloads = facts.controllers.iter().map(delete).chain(facts.daemon_sets().map(delete));
-    let children = [(MACHINES, &facts.machines), (BALANCERS, &facts.balancers)].into_iter();
-    let children =
-        children.flat_map(|(kind, all)| all.iter().filter_map(|child| release(resource(kind), child, FINALIZERS)));
+    let machines = facts.machines.values().filter_map(|child| release(resource(MACHINES), child, FINALIZERS));
+    let balancers = facts.balancers.iter().filter_map(|child| release(resource(BALANCERS), child, FINALIZERS));
+    let children = machines.chain(balancers);
     let gateways =
         facts.gateways.iter().filter_map(|gateway| release(ApiResource::erase::<Gateway>(&()), gateway, FINALIZERS));
     let (ending, defined): (Vec<_>, Vec<_>) =

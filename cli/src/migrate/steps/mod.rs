@@ -8,13 +8,14 @@ use kube::ResourceExt;
 use mooring_crds::{
     EgressNode, StaticGatewayConfiguration as Gateway,
     names::MIGRATION_ANNOTATION,
+    path,
     upstream::{self, Custody, Remains, Removal, Stage, Takeover},
 };
 use serde_json::json;
 
 use super::{
     Goal,
-    change::{Action, Change, path},
+    change::{Action, Change},
     facts::Facts,
 };
 
@@ -66,8 +67,8 @@ fn stop_controller(facts: &Facts) -> Step {
         Some(Change::of(controller, "stopped", Action::Patch(patch)))
     });
     let unsettled = facts.controllers.iter().filter(|controller| {
-        let status = controller.status.clone().unwrap_or_default();
-        status.observed_generation < controller.metadata.generation || status.replicas.unwrap_or_default() > 0
+        let observed = controller.status.as_ref().and_then(|status| status.observed_generation);
+        observed < controller.metadata.generation || upstream::runs(controller)
     });
     let waits = unsettled.map(|controller| format!("{} to stop", path(&controller.metadata)));
     let title = "Stop kube-egress-gateway's controller. Traffic goes on.";
@@ -115,7 +116,7 @@ fn has(node: &EgressNode) -> Remains {
 
 /// A wait for each node that is `behind`, with its daemon's problem.
 fn nodes(facts: &Facts, goal: &str, behind: fn(Remains) -> bool) -> impl Iterator<Item = String> {
-    facts.nodes.iter().filter(move |node| behind(has(node))).map(move |node| {
+    facts.nodes.values().filter(move |node| behind(has(node))).map(move |node| {
         let problem = node.status.as_ref().and_then(|status| Some(format!(" ({})", status.problem.as_ref()?)));
         format!("{} {goal}{}", node.name_any(), problem.unwrap_or_default())
     })
@@ -127,7 +128,7 @@ fn mark(facts: &Facts, removal: Removal) -> impl Iterator<Item = Change> {
     let due = move |node: &&EgressNode| {
         node.removal() < Some(removal) && (traces || node.removal().is_some() || has(node).cni_file)
     };
-    facts.nodes.iter().filter(due).map(move |node| annotate(node, Some(removal)))
+    facts.nodes.values().filter(due).map(move |node| annotate(node, Some(removal)))
 }
 
 fn annotate(node: &EgressNode, removal: Option<Removal>) -> Change {

@@ -1,19 +1,21 @@
 //! The way back: the steps of the switch, in the other order.
 
+use std::collections::BTreeSet;
+
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{ResourceExt, api::ApiResource};
 use mooring_crds::{
     StaticGatewayConfiguration as Gateway,
     names::FINALIZER,
-    node::EgressAddress,
+    path,
     upstream::{self, Custody},
 };
 use serde_json::json;
 
 use super::{STOPPED, Step, annotate, delete, is_stopped, nodes, select};
 use crate::migrate::{
-    change::{Action, Change, path, release},
+    change::{Action, Change, release},
     facts::Facts,
 };
 
@@ -21,7 +23,7 @@ use crate::migrate::{
 const AGENT_START: SignedDuration = SignedDuration::from_secs(15);
 
 pub fn steps(facts: &Facts) -> Vec<Step> {
-    let unmarked = facts.nodes.iter().filter(|node| node.removal().is_some()).map(|node| annotate(node, None));
+    let unmarked = facts.nodes.values().filter(|node| node.removal().is_some()).map(|node| annotate(node, None));
     let unmark = Step::new("Let kube-egress-gateway have its CNI file on each node again.", unmarked, []);
     vec![unmark, start_agents(facts), hand_back(facts), start_controller(facts)]
 }
@@ -54,9 +56,9 @@ fn hand_back(facts: &Facts) -> Step {
     // Mooring's controller would do the rest, but it may be the reason for going back.
     let back = || facts.living().filter(|gateway| gateway.custody() == Custody::Upstream);
     let released = back().filter_map(|gateway| release(ApiResource::erase::<Gateway>(&()), gateway, FINALIZER));
-    let upstreams = |address: &EgressAddress| back().any(|gateway| gateway.reference() == address.gateway);
-    let withdrawn = facts.nodes.iter().filter_map(|node| {
-        let rest: Vec<_> = node.spec.addresses.iter().filter(|address| !upstreams(address)).collect();
+    let upstreams: BTreeSet<_> = back().map(Gateway::reference).collect();
+    let withdrawn = facts.nodes.values().filter_map(|node| {
+        let rest: Vec<_> = node.spec.addresses.iter().filter(|address| !upstreams.contains(&address.gateway)).collect();
         let patch = Action::Patch(json!({"spec": {"addresses": rest}}));
         (rest.len() < node.spec.addresses.len()).then(|| Change::of(node, "no longer serves", patch))
     });
