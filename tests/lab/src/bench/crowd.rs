@@ -104,18 +104,23 @@ impl Crowd {
         })
     }
 
-    pub fn add_pods(&self, workers: Range<u32>) -> Result<()> {
+    /// Gives each of `workers` the pods that `pods` makes from its number.
+    pub fn add_pods(&self, workers: Range<u32>, pods: impl Fn(u32) -> Vec<Value> + Sync) -> Result<()> {
         let path = format!("/api/v1/namespaces/{}/pods", self.namespace.name);
         self.in_bulk(workers, |api, worker| {
-            self.uses(worker).try_for_each(|(name, gateway)| {
-                let mut pod = PodSpec::new(&name).gateway(&gateway).0;
+            pods(worker).into_iter().try_for_each(|mut pod| {
                 pod["spec"]["nodeName"] = json!(worker_name(worker));
                 api.post(&path, &pod).map(drop)
             })
         })
     }
 
-    /// A worker's pods, and the gateway of each.
+    /// The pods for which a worker has its grants.
+    pub fn clients(&self, worker: u32) -> Vec<Value> {
+        self.uses(worker).map(|(name, gateway)| PodSpec::new(&name).gateway(&gateway).0).collect()
+    }
+
+    /// Their names, and the gateway of each.
     fn uses(&self, worker: u32) -> impl Iterator<Item = (String, String)> {
         let numbers = worker * PODS_PER_WORKER..(worker + 1) * PODS_PER_WORKER;
         numbers.map(|number| (format!("client-{number}"), gateway_name(number % (self.size.gateways - 1))))

@@ -2,6 +2,7 @@
 
 mod attach;
 mod balancer;
+mod commands;
 mod crowd;
 mod ends;
 mod failover;

@@ -12,6 +12,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::{
+    commands,
     crowd::{Crowd, GATEWAY_NODE, PODS_PER_WORKER, Size, gateway_name},
     figures::{Pair, percentile, result},
     in_lab,
@@ -19,7 +20,7 @@ use super::{
     starts::{Sandbox, WORKER, milliseconds, take_over, timed},
     usage::{CONTROLLER, DAEMON, Process},
 };
-use crate::{EGRESS_NODES, Lab, Options, addresses::INTERNET, items, wait_for};
+use crate::{EGRESS_NODES, Lab, Options, items};
 
 const TENTH: Size = Size { workers: 500, gateways: 26, gateway_nodes: 2 };
 const FULL: Size = Size { workers: 5000, gateways: 255, gateway_nodes: 16 };
@@ -95,7 +96,7 @@ fn measure(lab: &Lab, crowd: &mut Crowd, size: Size, unused: Range<u32>) -> Resu
 
     let (memory, events) = (each(Process::peak_memory)?, pod_events(crowd)?);
     let pods = added.len() as f64 * f64::from(PODS_PER_WORKER);
-    crowd.add_pods(added)?;
+    crowd.add_pods(added, |worker| crowd.clients(worker))?;
     note("Pods on other nodes", "pods", (size.workers * PODS_PER_WORKER).into());
     note(
         "Watch events for each, of which the API server itself takes one",
@@ -112,14 +113,6 @@ fn measure(lab: &Lab, crowd: &mut Crowd, size: Size, unused: Range<u32>) -> Resu
         note(&format!("{name}, at idle"), "% of a core", idle);
     }
 
-    let explain = format!("explain {} -n {} --to {INTERNET}:80", witness.id, crowd.namespace.name);
-    let plugin = |command: &str| lab.control_plane()?.sh(&format!("kubectl mooring {command}"));
-    for command in ["status -A", "addresses -A", "pools", "doctor", &explain] {
-        // 3 is an answer too: the simulated nodes are not well.
-        let time = timed(|| plugin(&format!("{command} || test $? = 3")))?;
-        note(&format!("kubectl mooring {}", command.split(' ').next().unwrap_or_default()), "ms", milliseconds(time));
-    }
-
     lab.stop_daemon(GATEWAY_NODE)?;
     lab.start_daemon(GATEWAY_NODE)?;
     comes_to_leave(&witness.netns, |seen| gateway.owns(seen))?;
@@ -128,13 +121,7 @@ fn measure(lab: &Lab, crowd: &mut Crowd, size: Size, unused: Range<u32>) -> Resu
     thread::sleep(IDLE);
     note("Gateway node's daemon, peak memory after that start", "MB", restarted.peak_memory()?);
 
-    let drain = timed(|| plugin(&format!("drain {GATEWAY_NODE} --force")))?;
-    note("kubectl mooring drain, of a node with no flows", "ms", milliseconds(drain));
-    plugin(&format!("drain {GATEWAY_NODE} --undo"))?;
-    let retained = crowd.remove_last_gateway()?;
-    let release =
-        wait_for("the prefix to be retained", 120, || timed(|| plugin(&format!("release {retained} --yes"))))?;
-    note("kubectl mooring release", "ms", milliseconds(release));
+    commands::time(crowd, &witness.id, |title, time| note(title, "ms", time))?;
     Ok(figures)
 }
 
