@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use axum::http::Method;
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
@@ -15,8 +14,7 @@ use crate::{
 };
 
 /// An Azure Policy assignment with the effect `deny`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug)]
 pub struct Policy {
     /// The assignment's name, which the refusal gives.
     pub name: String,

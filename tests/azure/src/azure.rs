@@ -93,6 +93,11 @@ impl Azure {
         self.with(|_| self.0.wiring.subscribe())
     }
 
+    /// The wiring as it is now.
+    pub fn machines(&self) -> Vec<Machine> {
+        self.wiring().borrow().clone()
+    }
+
     /// Whether an operation is running.
     pub fn busy(&self) -> bool {
         self.with(|state| state.cloud.next_due().is_some())
@@ -135,7 +140,7 @@ impl Azure {
 
     /// A valid bearer token for the lab's client.
     pub fn token(&self) -> String {
-        self.with(|state| state.directory.issue(lab::CLIENT_ID, None, state.cloud.behaviour.token_lifetime_seconds))
+        self.with(|state| state.directory.issue(lab::CLIENT_ID, None))
     }
 
     /// Makes every token so far count as expired.

@@ -22,8 +22,6 @@ pub enum Overlap {
 pub struct Behaviour {
     /// Divides the time that operations take and that throttling buckets need to refill.
     pub speed: f64,
-    /// Whether the documented throttling buckets apply.
-    pub throttling: bool,
     /// Whether a 429 from a bucket says when to come back.
     pub retry_after: bool,
     /// The items in one page of a list.
@@ -60,8 +58,6 @@ pub struct Behaviour {
     pub overlap: Overlap,
     /// How long a prefix still counts as in use after an address in it was freed.
     pub prefix_linger_seconds: u64,
-    /// How long a token is valid. It runs on the wall clock, as clients' token caches do.
-    pub token_lifetime_seconds: u32,
     /// The subscription's quota of public addresses. A prefix counts in full.
     pub public_address_quota: u32,
     /// Whether BGP has taught every subnet a default route, which no route table shows.
@@ -72,7 +68,6 @@ impl Default for Behaviour {
     fn default() -> Self {
         Self {
             speed: 1.0,
-            throttling: true,
             retry_after: true,
             page_size: 100,
             empty_pages: false,
@@ -91,7 +86,6 @@ impl Default for Behaviour {
             refusal_status: 400,
             overlap: Overlap::Allow,
             prefix_linger_seconds: 20,
-            token_lifetime_seconds: 3599,
             public_address_quota: 1000,
             bgp_default_route: false,
         }
@@ -99,8 +93,8 @@ impl Default for Behaviour {
 }
 
 impl Behaviour {
-    /// The other setting of each switch, except `prefix_needs_load_balancer` and `bgp_default_route`, under which a
-    /// gateway cannot work at all.
+    /// The other setting of each switch. `vary_case` stays on, which is the harder case. `prefix_needs_load_balancer`
+    /// and `bgp_default_route` stay off, because a gateway cannot work at all under them.
     pub fn contrary() -> Self {
         Self {
             retry_after: false,

@@ -60,10 +60,7 @@ pub struct Fault {
     pub method: Option<String>,
     /// Part of the path in any case, or any path. A final `$` ties it to the path's end.
     pub path: Option<String>,
-    /// How many matching requests pass first.
-    #[serde(default)]
-    pub skip: usize,
-    /// How many are then affected.
+    /// How many of the matching requests are affected.
     pub times: usize,
     /// What happens to them.
     pub effect: Effect,
@@ -72,22 +69,22 @@ pub struct Fault {
 impl Fault {
     /// Affects the next request that matches.
     pub fn once(method: &str, path: &str, effect: Effect) -> Self {
-        Self { method: Some(method.to_owned()), path: Some(path.to_owned()), skip: 0, times: 1, effect }
+        Self { method: Some(method.to_owned()), path: Some(path.to_owned()), times: 1, effect }
     }
 
-    /// Counts a call against this fault, and returns the effect if its turn has come.
+    /// Affects every request that matches, until the faults are cleared.
+    pub fn always(method: &str, path: &str, effect: Effect) -> Self {
+        Self { times: usize::MAX, ..Self::once(method, path, effect) }
+    }
+
+    /// Counts a call against this fault, and returns the effect if it strikes.
     pub(crate) fn strike(&mut self, call: &Call) -> Option<Effect> {
         let path = format!("{}$", call.path.to_ascii_lowercase());
         let matches = self.method.iter().all(|method| method.eq_ignore_ascii_case(&call.method))
             && self.path.iter().all(|part| path.contains(&part.to_ascii_lowercase()));
-        if !matches || self.times == 0 {
-            None
-        } else if self.skip > 0 {
-            self.skip -= 1;
-            None
-        } else {
+        (matches && self.times > 0).then(|| {
             self.times -= 1;
-            Some(self.effect.clone())
-        }
+            self.effect.clone()
+        })
     }
 }

@@ -33,15 +33,11 @@ impl Azure {
     /// Answers one HTTP request with no socket. URLs in the answer use the host of its URI or its `Host` header.
     pub async fn handle(&self, request: http::Request<Vec<u8>>) -> http::Response<Vec<u8>> {
         let request = Request::parse(request);
-        let lifetime = |state: &State| state.cloud.behaviour.token_lifetime_seconds;
         let answer = match (&request.method, request.path.key()) {
-            (_, path) if path.starts_with("/simulator/") => self.control(request),
             (&Method::GET, "/metadata/endpoints") => self.endpoints(&request),
-            (&Method::GET, "/metadata/identity/oauth2/token") => {
-                self.with(|state| state.directory.managed(&request, lifetime(state)))
-            }
+            (&Method::GET, "/metadata/identity/oauth2/token") => self.with(|state| state.directory.managed(&request)),
             (&Method::POST, path) if path.ends_with("/oauth2/v2.0/token") => {
-                self.with(|state| state.directory.entra(&request, lifetime(state)))
+                self.with(|state| state.directory.entra(&request))
             }
             _ => match self.manage(request) {
                 Some(answer) => answer,

@@ -6,7 +6,6 @@ use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use jiff::Timestamp;
 use rustls::pki_types::{CertificateDer, pem::PemObject};
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
@@ -16,6 +15,9 @@ use crate::{
     message::{Request, form},
 };
 
+/// The seconds for which a token is valid, as Entra gives them. They run on the wall clock, as clients' caches do.
+const LIFETIME: i64 = 3599;
+
 /// Each cloud's Resource Manager also takes tokens made out to its older name.
 const AUDIENCE_ALIASES: [(&str, &str); 3] = [
     ("https://management.azure.com", "https://management.core.windows.net"),
@@ -24,8 +26,7 @@ const AUDIENCE_ALIASES: [(&str, &str); 3] = [
 ];
 
 /// How a client proves who it is.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug)]
 pub enum Credential {
     /// A client secret.
     Secret(String),
@@ -67,10 +68,10 @@ impl Directory {
         self.credentials.insert(client.to_ascii_lowercase(), credential);
     }
 
-    pub fn issue(&mut self, client: &str, audience: Option<&str>, lifetime: u32) -> String {
+    pub fn issue(&mut self, client: &str, audience: Option<&str>) -> String {
         let token = format!("simulated-token-{:032x}", rand::random::<u128>());
         let audience = audience.map(|audience| audience.trim_end_matches('/').to_ascii_lowercase());
-        let expires = Timestamp::now().as_second() + i64::from(lifetime);
+        let expires = Timestamp::now().as_second() + LIFETIME;
         self.tokens.insert(token.clone(), Token { client: client.to_owned(), audience, expires });
         self.secrets.insert(token.clone());
         token
@@ -101,7 +102,7 @@ impl Directory {
     }
 
     /// Serves `POST /<tenant>/oauth2/v2.0/token`.
-    pub fn entra(&mut self, request: &Request, lifetime: u32) -> Answer {
+    pub fn entra(&mut self, request: &Request) -> Answer {
         let fields = form(text(&request.body));
         let field = |name: &str| fields.get(name).map_or("", String::as_str);
         let (tenant, client) = (request.path.truncate(1), field("client_id"));
@@ -139,14 +140,14 @@ impl Directory {
         if let Some((code, message)) = problem {
             return refusal(401, "invalid_client", code, message);
         }
-        let token = self.issue(client, Some(audience), lifetime);
+        let token = self.issue(client, Some(audience));
         let body =
-            json!({"token_type": "Bearer", "expires_in": lifetime, "ext_expires_in": lifetime, "access_token": token});
+            json!({"token_type": "Bearer", "expires_in": LIFETIME, "ext_expires_in": LIFETIME, "access_token": token});
         Answer::new(200, body)
     }
 
     /// Serves `GET /metadata/identity/oauth2/token`.
-    pub fn managed(&mut self, request: &Request, lifetime: u32) -> Answer {
+    pub fn managed(&mut self, request: &Request) -> Answer {
         let refuse = |why| Answer::new(400, json!({"error": "invalid_request", "error_description": why}));
         if request.header("metadata") != Some("true") {
             return refuse("Required metadata header not specified");
@@ -166,10 +167,10 @@ impl Directory {
         });
         let Some(client) = found.map(|(client, _)| client.clone()) else { return refuse("Identity not found") };
         let body = json!({
-            "access_token": self.issue(&client, Some(&resource), lifetime),
+            "access_token": self.issue(&client, Some(&resource)),
             "client_id": client,
-            "expires_in": lifetime.to_string(),
-            "expires_on": (Timestamp::now().as_second() + i64::from(lifetime)).to_string(),
+            "expires_in": LIFETIME.to_string(),
+            "expires_on": (Timestamp::now().as_second() + LIFETIME).to_string(),
             "resource": resource,
             "token_type": "Bearer",
         });

@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 
 use serde_json::{Value, json};
 
-use crate::{Azure, Error, Pool};
+use crate::{Azure, Error, Pool, id::Id};
 
 /// The only subscription.
 pub const SUBSCRIPTION: &str = "00000000-0000-0000-0000-000000000001";
@@ -23,29 +23,30 @@ pub const NETWORK_GROUP: &str = "lab-network";
 /// The scale sets' group.
 pub const NODE_GROUP: &str = "MC_lab_lab_eastus";
 /// The virtual network, 10.224.0.0/12.
-pub const VNET: &str = "lab-vnet";
+const VNET: &str = "lab-vnet";
 /// The nodes' subnet, 10.224.0.0/16.
-pub const SUBNET: &str = "nodes";
+const SUBNET: &str = "nodes";
 /// The gateway pool, tagged for a /30.
 pub const POOL: &str = "gwpool";
 /// The gateway pool's scale set.
 pub const SCALE_SET: &str = "aks-gwpool-24028985-vmss";
 /// The worker pool.
 pub const WORKER_POOL: &str = "workers";
-/// The worker pool's scale set.
-pub const WORKER_SCALE_SET: &str = "aks-workers-24028985-vmss";
 /// The source address of traffic that has no public address of its own.
 pub const ORDINARY_EGRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
 
-/// The id of [`SUBNET`].
+/// The id of the nodes' subnet.
 pub const SUBNET_ID: &str = "/subscriptions/00000000-0000-0000-0000-000000000001/resourceGroups/lab-network\
     /providers/Microsoft.Network/virtualNetworks/lab-vnet/subnets/nodes";
 /// The id of [`SCALE_SET`].
 pub const SCALE_SET_ID: &str = "/subscriptions/00000000-0000-0000-0000-000000000001/resourceGroups/MC_lab_lab_eastus\
     /providers/Microsoft.Compute/virtualMachineScaleSets/aks-gwpool-24028985-vmss";
-/// The id of [`WORKER_SCALE_SET`].
+/// The id of the worker pool's scale set.
 pub const WORKER_SCALE_SET_ID: &str = "/subscriptions/00000000-0000-0000-0000-000000000001/resourceGroups\
     /MC_lab_lab_eastus/providers/Microsoft.Compute/virtualMachineScaleSets/aks-workers-24028985-vmss";
+/// The id of the load balancer's pool that every node is in, as on AKS.
+pub const OUTBOUND_POOL_ID: &str = "/subscriptions/00000000-0000-0000-0000-000000000001/resourceGroups\
+    /MC_lab_lab_eastus/providers/Microsoft.Network/loadBalancers/kubernetes/backendAddressPools/aksOutboundBackendPool";
 
 /// The id of a resource group.
 pub fn group_id(group: &str) -> String {
@@ -90,19 +91,18 @@ impl Azure {
         for group in [GROUP, NETWORK_GROUP, NODE_GROUP] {
             self.add_group(group)?;
         }
-        let network = json!({"location": LOCATION, "properties": {
+        let network = json!({"properties": {
             "addressSpace": {"addressPrefixes": ["10.224.0.0/12"]},
             "subnets": [{"name": SUBNET, "properties": {"addressPrefix": "10.224.0.0/16"}}],
         }});
-        self.put(&id(NETWORK_GROUP, &format!("Microsoft.Network/virtualNetworks/{VNET}")), network)?;
+        self.create(id(NETWORK_GROUP, &format!("Microsoft.Network/virtualNetworks/{VNET}")), network)?;
 
-        // As on AKS, every node is in the outbound pool of the cluster's load balancer.
-        let balancer = id(NODE_GROUP, "Microsoft.Network/loadBalancers/kubernetes");
-        let pools = json!({"backendAddressPools": [{"name": "aksOutboundBackendPool"}]});
-        self.put(&balancer, json!({"location": LOCATION, "sku": {"name": "Standard"}, "properties": pools}))?;
+        let outbound = Id::new(OUTBOUND_POOL_ID);
+        let pools = json!({"backendAddressPools": [{"name": outbound.name()}]});
+        self.create(outbound.parent().to_string(), json!({"sku": {"name": "Standard"}, "properties": pools}))?;
         let pool = |name, hostname: &str, size| Pool {
             hostname: hostname.to_owned(),
-            backend_pool: Some(format!("{balancer}/backendAddressPools/aksOutboundBackendPool")),
+            backend_pool: Some(outbound.to_string()),
             ..Pool::scale_set(name, size)
         };
         self.add_pool(&pool(WORKER_POOL, "worker-", workers))?;

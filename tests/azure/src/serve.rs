@@ -42,8 +42,6 @@ impl Tls {
 
 impl Azure {
     /// Serves every endpoint on the listener until the future is dropped.
-    ///
-    /// Anyone who reaches the listener can use `/simulator/`, so bind it to loopback or inside the lab.
     pub async fn serve(&self, listener: TcpListener, tls: &Tls) -> io::Result<()> {
         let azure = self.clone();
         let router = Router::new().fallback(move |head: Parts, body: Bytes| async move {

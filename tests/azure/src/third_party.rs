@@ -30,10 +30,12 @@ impl Azure {
             return Error::new(405, "MethodNotAllowed", format!("'{method}' is not an HTTP method.")).into();
         };
         let request = Request::third_party(method, path, body);
-        if request.path.key().starts_with("/simulator/") {
-            return self.control(request);
-        }
-        self.with(|state| state.cloud.answer(&request, &|_| true)).unwrap_or_else(Answer::from)
+        let answer = if request.path.key().starts_with("/simulator/") {
+            self.control(request).map(|body| Answer::new(200, body))
+        } else {
+            self.with(|state| state.cloud.answer(&request, &|_| true))
+        };
+        answer.unwrap_or_else(Answer::from)
     }
 
     /// A resource, with every id spelled as it was created.
@@ -99,15 +101,22 @@ impl Azure {
 
     /// Removes the secondary ipConfigurations of an instance, a scale set's model or a NIC.
     pub fn strip(&self, id: &str) -> Result<(), Error> {
-        let strip = |body: &mut Value| {
+        self.edit_configurations(id, |all| {
+            if all.len() > 1 {
+                all.retain(|configuration| configuration["properties"]["primary"] == true);
+            }
+        })
+    }
+
+    /// Changes each list of ipConfigurations in an instance, a scale set's model or a NIC.
+    pub fn edit_configurations(&self, id: &str, change: impl Fn(&mut Vec<Value>)) -> Result<(), Error> {
+        let each = |body: &mut Value| {
             each_object(body, &mut |fields| {
-                if let Some(Value::Array(all)) = fields.get_mut("ipConfigurations")
-                    && all.len() > 1
-                {
-                    all.retain(|configuration| configuration["properties"]["primary"] == true);
+                if let Some(Value::Array(all)) = fields.get_mut("ipConfigurations") {
+                    change(all);
                 }
             });
         };
-        self.edit(id, strip).map(drop)
+        self.edit(id, each).map(drop)
     }
 }

@@ -39,7 +39,7 @@ impl Throttle {
             bucket.filled = now;
             let closed = self.closed.entry(limit.name.clone()).or_insert(now);
             // The margin keeps rounding from refusing a caller that waited exactly as long as it was told.
-            if behaviour.throttling && bucket.tokens < 1.0 - 1e-9 && *closed <= now {
+            if bucket.tokens < 1.0 - 1e-9 && *closed <= now {
                 *closed = now + Duration::from_secs(((1.0 - bucket.tokens) / rate - 1e-9).ceil() as u64);
             }
             if *closed > now {

@@ -3,12 +3,12 @@
 use std::hash::Hasher;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
     Azure, Error, Machine,
     id::{Id, Kind},
-    json::{each_object, items, text},
+    json::{items, text},
     lab,
 };
 
@@ -75,9 +75,13 @@ impl Azure {
             self.edit_configurations(&holder, |all| {
                 let primary = &mut all[0]["properties"];
                 let mut pools = items(&primary["loadBalancerBackendAddressPools"]).to_vec();
-                pools.extend(Some(backend.clone()).filter(|backend| !pools.contains(backend)));
+                if !pools.contains(&backend) {
+                    pools.push(backend.clone());
+                }
                 (primary["primary"], primary["loadBalancerBackendAddressPools"]) = (json!(true), json!(pools));
-                all.extend(all.iter().all(|each| each["name"] != name).then(|| entry.clone()));
+                if all.iter().all(|each| each["name"] != name) {
+                    all.push(entry.clone());
+                }
             })?;
         }
         let secondaries = self.members(gateway).into_iter().flat_map(|machine| machine.secondaries);
@@ -97,7 +101,7 @@ impl Azure {
     }
 
     fn members(&self, gateway: &Upstream) -> Vec<Machine> {
-        self.wiring().borrow().iter().filter(|machine| machine.pool == gateway.pool).cloned().collect()
+        self.machines().into_iter().filter(|machine| machine.pool == gateway.pool).collect()
     }
 
     /// A scale set and its instances, or else the pool's interfaces, the spare ones included.
@@ -109,17 +113,6 @@ impl Azure {
         let interfaces = self.list(&lab::id(&gateway.group, "Microsoft.Network/networkInterfaces"));
         let own = interfaces.iter().filter(|nic| nic["tags"]["aks-managed-poolName"] == gateway.pool);
         own.map(|nic| text(&nic["id"]).into()).collect()
-    }
-
-    fn edit_configurations(&self, holder: &str, change: impl Fn(&mut Vec<Value>)) -> Result<(), Error> {
-        let each = |body: &mut Value| {
-            each_object(body, &mut |fields| {
-                if let Some(Value::Array(all)) = fields.get_mut("ipConfigurations") {
-                    change(all);
-                }
-            });
-        };
-        self.edit(holder, each).map(drop)
     }
 
     fn address_for(&self, gateway: &Upstream, prefix: &str, nic: &str) -> Result<String, Error> {

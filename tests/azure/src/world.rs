@@ -119,7 +119,8 @@ impl Pool {
         })
     }
 
-    fn nic_id(&self, number: u32) -> String {
+    /// The id of a NIC in a pool of VMs.
+    pub fn nic_id(&self, number: u32) -> String {
         lab::id(&self.group, &format!("Microsoft.Network/networkInterfaces/aks-{}-nic{number}", self.name))
     }
 }
@@ -172,6 +173,13 @@ impl Azure {
         self.create(lab::id(group, &format!("Microsoft.Network/publicIPPrefixes/{name}")), body)
     }
 
+    /// Adds a subnet to the lab's network, and returns its id.
+    pub fn add_subnet(&self, name: &str, range: &str) -> Result<String, Error> {
+        let id = Id::new(lab::SUBNET_ID).parent().child("subnets", name).to_string();
+        self.put(&id, json!({"properties": {"addressPrefix": range}}))?;
+        Ok(id)
+    }
+
     /// Puts a NAT gateway on a subnet, and returns the address that traffic then leaves from.
     pub fn add_nat_gateway(&self, subnet: &str) -> Result<Ipv4Addr, Error> {
         let address = json!({"sku": {"name": "Standard"}, "properties": {"publicIPAllocationMethod": "Static"}});
@@ -180,7 +188,7 @@ impl Azure {
         let gateway = self.create(beside(subnet, "natGateways"), gateway)?;
         self.edit(subnet, |subnet| subnet["properties"]["natGateway"] = json!({"id": gateway}))?;
         let shown = self.get(&address).unwrap_or_default();
-        text(&shown["properties"]["ipAddress"]).parse().map_err(|_| Error::busy(&Id::new(&address)))
+        Ok(text(&shown["properties"]["ipAddress"]).parse().expect("a static address is given when it is made"))
     }
 
     /// Gives a subnet a route table whose default route has this type of next hop, such as `VirtualAppliance`.

@@ -102,16 +102,17 @@ impl Cloud {
         if self.behaviour.null_fields {
             fill(&mut view, &json!({"tags": null, "zones": null}));
             each_object(&mut view, &mut |fields| {
-                let absent: &[&str] = match () {
-                    () if fields.contains_key("addressPrefix") && !fields.contains_key("nextHopType") => {
-                        &["natGateway", "routeTable", "addressPrefixes"]
-                    }
-                    () if fields.contains_key("privateIPAllocationMethod") => &["publicIPAddress"],
-                    () if fields.contains_key("subnet") => {
-                        &["publicIPAddressConfiguration", "loadBalancerBackendAddressPools"]
-                    }
-                    () if fields.contains_key("prefixLength") => &["ipPrefix", "publicIPAddresses"],
-                    () => &[],
+                let has = |field| fields.contains_key(field);
+                let absent: &[&str] = if has("addressPrefix") && !has("nextHopType") {
+                    &["natGateway", "routeTable", "addressPrefixes"]
+                } else if has("privateIPAllocationMethod") {
+                    &["publicIPAddress"]
+                } else if has("subnet") {
+                    &["publicIPAddressConfiguration", "loadBalancerBackendAddressPools"]
+                } else if has("prefixLength") {
+                    &["ipPrefix", "publicIPAddresses"]
+                } else {
+                    &[]
                 };
                 for field in absent {
                     fields.entry(*field).or_insert(Value::Null);

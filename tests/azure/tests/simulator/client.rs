@@ -84,11 +84,11 @@ pub fn instance(number: u32) -> String {
 }
 
 pub fn machine(azure: &Azure, name: &str) -> Machine {
-    azure.wiring().borrow().iter().find(|machine| machine.name == name).expect(name).clone()
+    azure.machines().into_iter().find(|machine| machine.name == name).expect(name)
 }
 
 pub fn names(azure: &Azure) -> Vec<String> {
-    azure.wiring().borrow().iter().map(|machine| machine.name.clone()).collect()
+    azure.machines().into_iter().map(|machine| machine.name).collect()
 }
 
 /// The gateway pool's model with one more ipConfiguration, drawing from a prefix.

@@ -101,10 +101,10 @@ async fn a_prefix_whose_creation_failed_has_no_range_until_it_is_written_again()
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_fault_skips_and_repeats() {
+async fn a_fault_repeats() {
     let azure = Azure::lab(0, 0);
-    azure.inject(Fault { method: None, path: None, skip: 1, times: 2, effect: Effect::ServerError });
-    for status in [200, 500, 500, 200] {
+    azure.inject(Fault { method: None, path: None, times: 2, effect: Effect::ServerError });
+    for status in [500, 500, 200] {
         assert_eq!(get(&azure, SET).await.status, status);
     }
 }

@@ -79,8 +79,7 @@ fn a_deleted_group_takes_its_prefix_from_its_users() {
 #[test]
 fn a_small_subnet_fills_up() {
     let azure = Azure::lab(0, 0);
-    let subnet = lab::SUBNET_ID.replace("/nodes", "/small");
-    azure.put(&subnet, json!({"properties": {"addressPrefix": "10.225.0.0/29"}})).unwrap();
+    let subnet = azure.add_subnet("small", "10.225.0.0/29").unwrap();
     let set = azure.add_pool(&Pool { subnet, ..Pool::scale_set("tiny", 3) }).unwrap();
     assert_eq!(machine(&azure, "tiny-2").primary.to_string(), "10.225.0.6");
     assert_eq!(azure.scale(&set, 4).unwrap_err().code, "SubnetIsFull");
@@ -110,7 +109,7 @@ fn vm_pool() -> (Azure, Pool) {
 }
 
 fn nic(number: u32) -> String {
-    lab::id(lab::NODE_GROUP, &format!("Microsoft.Network/networkInterfaces/aks-vms-nic{number}"))
+    Pool::virtual_machines("vms", 0).nic_id(number)
 }
 
 /// A NIC as read, with one more ipConfiguration.

@@ -1,6 +1,6 @@
 //! Paging, spelling, nulls and the errors of reads.
 
-use mooring_azure_sim::{Azure, Behaviour, lab};
+use mooring_azure_sim::{Azure, Behaviour, Pool, lab};
 use serde_json::Value;
 
 use crate::client::*;
@@ -39,12 +39,12 @@ async fn ids_match_in_any_case_and_come_back_in_others() {
 async fn writing_back_odd_spellings_and_nulls_changes_nothing() {
     let (azure, ..) = wired(30);
     azure.configure(|behaviour| *behaviour = Behaviour::contrary());
-    let before = (azure.get(&instance(0)), azure.wiring().borrow().clone());
+    let before = (azure.get(&instance(0)), azure.machines());
     let read = get(&azure, &instance(0)).await.body["properties"]["networkProfileConfiguration"].take();
     let primary = &read.pointer(CONFIGURATIONS).unwrap()[0]["properties"];
     assert_eq!(primary.get("publicIPAddressConfiguration"), Some(&Value::Null));
     wait(&azure, put(&azure, &instance(0), &instance_body(&read)).await).await;
-    assert_eq!((azure.get(&instance(0)), azure.wiring().borrow().clone()), before);
+    assert_eq!((azure.get(&instance(0)), azure.machines()), before);
 }
 
 #[tokio::test(start_paused = true)]
@@ -82,9 +82,9 @@ fn a_mangled_body_is_refused_or_stored_but_never_a_crash() {
         all.push(at);
     }
     let (azure, prefix, _) = wired(30);
-    azure.add_pool(&mooring_azure_sim::Pool::virtual_machines("vms", 1)).unwrap();
-    let nic = lab::id(lab::NODE_GROUP, "Microsoft.Network/networkInterfaces/aks-vms-nic0");
-    for id in [SET, &instance(0), &prefix, &nic, lab::SUBNET_ID] {
+    let pool = Pool::virtual_machines("vms", 1);
+    azure.add_pool(&pool).unwrap();
+    for id in [SET, &instance(0), &prefix, &pool.nic_id(0), lab::SUBNET_ID] {
         let (original, mut all) = (azure.get(id).unwrap(), Vec::new());
         pointers(&original, String::new(), &mut all);
         let mut refused = 0;

@@ -19,7 +19,7 @@ fn the_lab_has_its_fixed_names() {
     assert_eq!(gateway.primary_egress.source(), Some(lab::ORDINARY_EGRESS));
     let tags = json!({"aks-managed-poolName": "gwpool", "aks-managed-gatewayIPPrefixSize": "30"});
     assert_eq!(azure.get(SET).unwrap()["tags"], tags);
-    assert_eq!(azure.get(lab::WORKER_SCALE_SET_ID).unwrap()["name"], lab::WORKER_SCALE_SET);
+    assert_eq!(azure.get(lab::WORKER_SCALE_SET_ID).unwrap()["tags"]["aks-managed-poolName"], lab::WORKER_POOL);
     assert!(azure.log().is_empty());
 }
 
@@ -100,10 +100,10 @@ async fn an_address_shows_at_once_and_works_when_the_operation_ends() {
 #[tokio::test(start_paused = true)]
 async fn a_full_prefix_fails_the_operation_and_spares_the_others() {
     let (azure, _, profile) = wired(31);
-    let before = azure.wiring().borrow().clone();
+    let before = azure.machines();
     let error = azure.surge(SET, 0).unwrap_err();
     assert_eq!(error.code, "PublicIpPrefixOutOfIpAddressesForVMScaleSet");
-    assert_eq!(*azure.wiring().borrow(), before);
+    assert_eq!(azure.machines(), before);
 
     let status = wait(&azure, put(&azure, &instance(2), &instance_body(&profile)).await).await;
     assert_eq!((&status["status"], &status["error"]["code"]), (&json!("Failed"), &json!(error.code)));
