@@ -7,8 +7,6 @@ use tempfile::TempDir;
 
 use crate::chart::{CHART, HELMS, LEAST, helm};
 
-const GROUP: &str = "egressgateway.kubernetes.azure.com";
-
 #[test]
 fn the_chart_takes_the_crd_over_and_the_gateways_outlast_upstreams_release() -> Result<()> {
     for tool in HELMS {
@@ -17,12 +15,7 @@ fn the_chart_takes_the_crd_over_and_the_gateways_outlast_upstreams_release() -> 
             helm(tool, home.path())?.env("KUBECONFIG", server.kubeconfig()).args(line.split(' ')).feed(values)
         };
         run("install upstream tests/lab/tests/e2e/upstream/chart --create-namespace", "")?;
-        let gateway = json!({
-            "apiVersion": format!("{GROUP}/v1alpha1"),
-            "kind": "StaticGatewayConfiguration",
-            "metadata": {"name": "partner", "namespace": "default"},
-            "spec": {"gatewayNodepoolName": "gwpool", "gatewayVmssProfile": {}, "provisionPublicIps": true},
-        });
+        let gateway = crate::gateway("partner", json!({"gatewayVmssProfile": {}, "provisionPublicIps": true}));
         let (api, path) = (server.api(), Api::path(&gateway)?);
         wait_for("the CRD", 60, || api.apply(&gateway))?;
         let status =

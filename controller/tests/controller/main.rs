@@ -7,8 +7,19 @@ mod kubernetes;
 mod manual;
 mod pools;
 
-use mooring_azure_sim::Machine;
+use mooring_azure_sim::{Machine, lab};
 use serde_json::{Value, json};
+
+const API_VERSION: &str = "egressgateway.kubernetes.azure.com/v1alpha1";
+
+/// A gateway in `default`, on the lab's pool unless `spec` names one.
+fn gateway(name: &str, mut spec: Value) -> Value {
+    if spec["gatewayNodepoolName"].is_null() && spec["gatewayVmssProfile"]["vmssName"].is_null() {
+        spec["gatewayNodepoolName"] = lab::POOL.into();
+    }
+    let metadata = json!({"name": name, "namespace": "default"});
+    json!({"apiVersion": API_VERSION, "kind": "StaticGatewayConfiguration", "metadata": metadata, "spec": spec})
+}
 
 /// The Node that a kubelet on `machine` would register.
 fn node(machine: &Machine, number: u32, gateway: bool) -> Value {

@@ -47,6 +47,6 @@ fn a_gateway_becomes_ready_survives_a_restart_and_says_what_it_retains() -> Resu
     let event = cluster.event("gw", "PrefixRetained")?;
     assert!(event.contains(&format!("kubectl mooring release {prefix}")), "{event}");
     assert!(api.find(&gateway_path("gw"))?.is_none() && cluster.azure.get(prefix).is_some());
-    assert!(cluster.azure.wiring().borrow().iter().all(|machine| machine.secondaries.is_empty()));
+    assert!(cluster.azure.machines().iter().all(|machine| machine.secondaries.is_empty()));
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::sync::{
     Arc,
-    atomic::{AtomicBool, AtomicUsize, Ordering},
+    atomic::{AtomicUsize, Ordering},
 };
 
 use mooring_azure_sim::{Credential, Effect, Fault};
@@ -48,16 +48,9 @@ fn the_proxy_is_used_a_rotated_secret_is_picked_up_and_no_secret_is_ever_shown()
     assert!(event.contains("Warning") && event.contains(lab::CLIENT_ID), "{event}");
 
     // Azure refuses writes with an error that quotes every token so far, until that has reached an event.
-    let refusing = Arc::new(AtomicBool::new(true));
-    let refuses = refusing.clone();
-    cluster.azure.on_request(move |azure, call| {
-        let message =
-            azure.secrets().into_iter().filter(|secret| !secret.contains("-secret")).collect::<Vec<_>>().join(" ");
-        (call.method == "PUT" && refuses.load(Ordering::Relaxed)).then(|| Effect::Error {
-            status: 400,
-            code: "Quoted".into(),
-            message,
-        })
+    cluster.azure.on_request(|azure, call| {
+        let tokens: Vec<_> = azure.secrets().into_iter().filter(|secret| !secret.contains("-secret")).collect();
+        (call.method == "PUT").then(|| Effect::Error { status: 400, code: "Quoted".into(), message: tokens.join(" ") })
     });
     cluster.azure.inject(Fault::once("GET", "subnets$", Effect::ServerError));
     cluster.azure.set_credential(lab::CLIENT_ID, Credential::Secret("rotated-secret".into()));
@@ -65,7 +58,8 @@ fn the_proxy_is_used_a_rotated_secret_is_picked_up_and_no_secret_is_ever_shown()
     config["aadClientSecret"] = "rotated-secret".into();
     cluster.write_config(&config)?;
     assert!(cluster.event("gw", "AzureRefused")?.contains("[token]"));
-    refusing.store(false, Ordering::Relaxed);
+    cluster.azure.clear_faults();
+    assert!(cluster.azure.log().iter().any(|entry| entry.status == 500));
     cluster.until(&gateway_path("gw"), |gateway| gateway["status"]["egressIpPrefix"].is_string())?;
 
     let key = cluster.api().get(&format!("/api/v1/namespaces/{NAMESPACE}/secrets/mooring-webhook"))?["data"]["tls.key"]

@@ -18,16 +18,15 @@ fn only_the_leader_calls_azure_and_the_other_takes_over_when_it_ends() -> Result
     let cluster = Cluster::start(json!({}))?;
     let lease = format!("/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases/mooring-controller");
     // A Lease of an hour passes to the other replica only by being given up.
-    let start = |name| cluster.spawn(name, cluster.command(name)?.arg("--lease-seconds=3600"));
-    let mut first = start("first")?;
+    let mut first = cluster.spawn("first", cluster.command("first")?.arg("--lease-seconds=3600"))?;
     cluster.until(&lease, |lease| lease["spec"]["holderIdentity"] == "first")?;
     let second = cluster.replica("second")?;
     cluster.apply("a", json!({}))?;
     cluster.serve(1)?;
     assert!(first.log().contains("called Azure") && !second.log().contains("called Azure"));
 
-    signal(&first.process, Signal::SIGTERM)?;
-    assert!(first.process.wait()?.success());
+    first.terminate()?;
+    first.until_ended()?;
     cluster.apply("b", json!({}))?;
     cluster.serve(2)
 }

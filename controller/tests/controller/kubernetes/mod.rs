@@ -17,7 +17,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use mooring_azure_sim::{Azure, Tls, lab};
-use mooring_lab::{Api, ApiServer, NAMESPACE, Run, condition, items, wait_for};
+use mooring_lab::{Api, ApiServer, EGRESS_NODES, NAMESPACE, Run, condition, items, tools::Tool, wait_for};
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
@@ -25,7 +25,11 @@ use nix::{
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-const GROUP: &str = "egressgateway.kubernetes.azure.com/v1alpha1";
+use crate::{
+    API_VERSION,
+    chart::{CHART, helm},
+};
+
 const KEY: &str = "AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=";
 const PATIENCE: u64 = 90;
 
@@ -39,7 +43,7 @@ struct Cluster {
     runtime: tokio::runtime::Runtime,
 }
 
-/// One replica of the controller. It is killed when dropped.
+/// One replica of the controller, or a guard. It is killed when dropped.
 struct Replica {
     process: Child,
     log: PathBuf,
@@ -49,11 +53,22 @@ impl Replica {
     fn log(&self) -> String {
         fs::read_to_string(&self.log).unwrap_or_default()
     }
-}
 
-/// Sends a signal to a process that this test started.
-fn signal(process: &Child, signal: Signal) -> Result<()> {
-    Ok(kill(Pid::from_raw(process.id().try_into()?), signal)?)
+    fn until_logged(&self, text: &str) -> Result<()> {
+        wait_for(text, PATIENCE, || self.log().contains(text).then_some(()).context("it is not in the log"))
+    }
+
+    /// Asks the process to end, as the kubelet does.
+    fn terminate(&self) -> Result<()> {
+        Ok(kill(Pid::from_raw(self.process.id().try_into()?), Signal::SIGTERM)?)
+    }
+
+    /// Waits for the process to end, which it must do with success.
+    fn until_ended(&mut self) -> Result<()> {
+        let status = wait_for("the process to end", PATIENCE, || self.process.try_wait()?.context("it runs"))?;
+        ensure!(status.success(), "it ended with {status}");
+        Ok(())
+    }
 }
 
 impl Drop for Replica {
@@ -65,11 +80,11 @@ impl Drop for Replica {
 }
 
 fn gateway_path(name: &str) -> String {
-    format!("/apis/{GROUP}/namespaces/default/staticgatewayconfigurations/{name}")
+    format!("/apis/{API_VERSION}/namespaces/default/staticgatewayconfigurations/{name}")
 }
 
 fn egress_path(node: &str) -> String {
-    format!("/apis/{GROUP}/egressnodes/{node}")
+    format!("{EGRESS_NODES}/{node}")
 }
 
 impl Cluster {
@@ -86,16 +101,15 @@ impl Cluster {
         cluster.install(values)?;
         cluster.write_config(&lab::cloud_config(&cluster.endpoint))?;
         let api = cluster.api();
-        api.apply(&json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default", "namespace": "default"}}))?;
+        api.post("/api/v1/namespaces/default/serviceaccounts", &json!({"metadata": {"name": "default"}}))?;
         wait_for("the CRDs", PATIENCE, || {
             ["egressnodes", "staticgatewayconfigurations"]
                 .iter()
-                .try_for_each(|kind| api.get(&format!("/apis/{GROUP}/{kind}")).map(drop))
+                .try_for_each(|kind| api.get(&format!("/apis/{API_VERSION}/{kind}")).map(drop))
         })?;
-        let machines = cluster.azure.wiring().borrow().clone();
-        machines.iter().zip(0..).try_for_each(|(machine, number)| {
-            api.post("/api/v1/nodes", &crate::node(machine, number, machine.pool == lab::POOL)).map(drop)
-        })?;
+        for (machine, number) in cluster.azure.machines().iter().zip(0..) {
+            api.post("/api/v1/nodes", &crate::node(machine, number, machine.pool == lab::POOL))?;
+        }
         Ok(cluster)
     }
 
@@ -107,12 +121,10 @@ impl Cluster {
         values["common"]["imageRepository"] = "localhost".into();
         values["config"]["azureCloudConfig"] = lab::cloud_config(&self.endpoint);
         values["config"]["extraCaBundle"] = self.ca.as_str().into();
-        let file = self.dir.path().join("values.json");
-        fs::write(&file, values.to_string())?;
-        let mut helm = Command::new(mooring_lab::tools::install_pinned()?.join("bin/helm"));
-        helm.env_clear().env("HOME", self.dir.path()).env("KUBECONFIG", self.server.kubeconfig());
-        helm.args(["upgrade", "--install", "mooring"]).arg(mooring_lab::checkout().join("charts/mooring"));
-        helm.args(["--namespace", NAMESPACE, "--create-namespace", "--values"]).arg(file).run().map(drop)
+        let mut helm = helm(Tool::Helm, self.dir.path())?;
+        helm.env("KUBECONFIG", self.server.kubeconfig());
+        helm.args(["upgrade", "--install", "mooring", CHART, "--create-namespace", "--values=-"]);
+        helm.feed(&values.to_string()).map(drop)
     }
 
     /// Replaces the cloud config at once, as the kubelet does.
@@ -134,12 +146,17 @@ impl Cluster {
         Ok(file)
     }
 
+    /// The controller's program, with the rights of `account` and an empty environment.
+    fn program(&self, account: &str, name: &str) -> Result<Command> {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_mooring-controller"));
+        command.env_clear().env("KUBECONFIG", self.kubeconfig(account, name)?);
+        Ok(command)
+    }
+
     /// The command of a replica, with the chart's service account and the chart's environment, and no other.
     fn command(&self, name: &str) -> Result<Command> {
-        let file = self.kubeconfig("mooring-controller", name)?;
-
-        let mut command = Command::new(env!("CARGO_BIN_EXE_mooring-controller"));
-        command.env_clear().env("KUBECONFIG", file).env("POD_NAME", name).env("POD_IP", "10.244.0.9");
+        let mut command = self.program("mooring-controller", name)?;
+        command.env("POD_NAME", name).env("POD_IP", "10.244.0.9");
         let deployment =
             self.api().get(&format!("/apis/apps/v1/namespaces/{NAMESPACE}/deployments/mooring-controller"))?;
         let variables = deployment["spec"]["template"]["spec"]["containers"][0]["env"].as_array().context("no env")?;
@@ -153,7 +170,6 @@ impl Cluster {
     fn spawn(&self, name: &str, command: &mut Command) -> Result<Replica> {
         let log = self.dir.path().join(format!("{name}.log"));
         let file = File::create(&log)?;
-
         Ok(Replica { process: command.stdout(file.try_clone()?).stderr(file).spawn()?, log })
     }
 
@@ -162,15 +178,8 @@ impl Cluster {
         self.spawn(name, &mut self.command(name)?)
     }
 
-    /// Applies a gateway in `default`, on the lab's pool unless `spec` says otherwise.
-    fn apply(&self, name: &str, mut spec: Value) -> Result<Value> {
-        if spec.get("gatewayNodepoolName").is_none() && spec["gatewayVmssProfile"]["vmssName"].is_null() {
-            spec["gatewayNodepoolName"] = lab::POOL.into();
-        }
-        let metadata = json!({"name": name, "namespace": "default"});
-        self.api().apply(
-            &json!({"apiVersion": GROUP, "kind": "StaticGatewayConfiguration", "metadata": metadata, "spec": spec}),
-        )
+    fn apply(&self, name: &str, spec: Value) -> Result<Value> {
+        self.api().apply(&crate::gateway(name, spec))
     }
 
     /// Waits until the object at `path` passes `test`, and returns it.
@@ -208,10 +217,11 @@ impl Cluster {
     /// Waits until each gateway node has `count` addresses, and reports them as served.
     fn serve(&self, count: usize) -> Result<()> {
         for node in ["gateway-0", "gateway-1"] {
-            let listed = |node: &Value| node["spec"]["addresses"].as_array().cloned().unwrap_or_default();
-            let given = listed(&self.until(&egress_path(node), |node| listed(node).len() == count)?);
-            let serving: Vec<_> =
-                given.iter().map(|each| json!({"gateway": each["gateway"], "privateIp": each["privateIp"]})).collect();
+            let given = self.until(&egress_path(node), |node| items(&node["spec"]["addresses"]).len() == count)?;
+            let serving: Vec<_> = items(&given["spec"]["addresses"])
+                .iter()
+                .map(|each| json!({"gateway": each["gateway"], "privateIp": each["privateIp"]}))
+                .collect();
             self.report(
                 node,
                 json!({"gateway": {"publicKey": KEY, "address": "10.224.0.1", "port": 1, "serving": serving}}),

@@ -13,7 +13,8 @@ use super::*;
 fn pod(name: &str, gateway: Option<&str>, mut spec: Value) -> Value {
     spec["containers"] = json!([{"name": "main", "image": "none"}]);
     let annotations = gateway.map(|gateway| json!({GATEWAY_ANNOTATION: gateway}));
-    json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "namespace": "default", "annotations": annotations}, "spec": spec})
+    let metadata = json!({"name": name, "namespace": "default", "annotations": annotations});
+    json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
 }
 
 impl Cluster {
@@ -27,11 +28,9 @@ impl Cluster {
 
     /// Waits until the node has exactly these grants, and returns their addresses.
     fn grants(&self, node: &str, gateways: &[&str]) -> Result<Vec<Ipv4Addr>> {
+        let wanted: Vec<_> = gateways.iter().map(|name| format!("default/{name}")).collect();
         let node = self.until(&egress_path(node), |node| {
-            items(&node["spec"]["grants"])
-                .iter()
-                .map(|grant| &grant["gateway"])
-                .eq(&gateways.iter().map(|name| json!(format!("default/{name}"))).collect::<Vec<_>>())
+            items(&node["spec"]["grants"]).iter().map(|grant| &grant["gateway"]).eq(wanted.iter())
         })?;
         items(&node["spec"]["grants"])
             .iter()
@@ -120,7 +119,7 @@ fn annotated_pods_keep_to_chained_nodes_and_plain_pods_need_no_controller() -> R
     down()?;
 
     // The replica that serves is not the leader, and has its certificate from the other.
-    let leader = cluster.replica("leader")?;
+    let _leader = cluster.replica("leader")?;
     let trusting =
         cluster.until(path, |configuration| configuration["webhooks"][0]["clientConfig"]["caBundle"].is_string())?;
     cluster.until(&egress_path("worker-0"), |_| true)?;
@@ -152,6 +151,5 @@ fn annotated_pods_keep_to_chained_nodes_and_plain_pods_need_no_controller() -> R
     assert!(api.get("/api/v1/nodes/worker-1")?["metadata"]["labels"][NODE_READY_LABEL].is_null());
     cluster.report("worker-0", json!({"chained": false}))?;
     cluster.until(node, |node| node["metadata"]["labels"][NODE_READY_LABEL].is_null())?;
-    drop(leader);
     Ok(())
 }

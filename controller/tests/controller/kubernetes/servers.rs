@@ -63,6 +63,7 @@ fn a_server_older_than_1_30_is_refused_before_azure_is_called() -> Result<()> {
                 }
             })
         });
+        // Dropped however the checks end, which stops the replica.
         let _done = done;
         cluster.apply("gw", json!({}))?;
         let gateway = cluster.until_reason("gw", "UnsupportedKubernetes")?;
@@ -77,27 +78,16 @@ fn a_server_older_than_1_30_is_refused_before_azure_is_called() -> Result<()> {
 fn the_overlays_pod_range_is_found_without_pod_cidrs_and_windows_nodes_are_left_alone() -> Result<()> {
     let cluster = Cluster::start(json!({"gatewayCNIManager": {"exceptionCidrs": ["172.16.0.0/12"]}}))?;
     let api = cluster.api();
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    api.apply(&json!({
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": "nodenetworkconfigs.acn.azure.com"},
-        "spec": {
-            "group": "acn.azure.com",
-            "scope": "Namespaced",
-            "names": {"kind": "NodeNetworkConfig", "plural": "nodenetworkconfigs"},
-            "versions": [{"name": "v1alpha", "served": true, "storage": true, "schema": schema}],
-        },
-    }))?;
+    api.define("acn.azure.com/v1alpha", "NodeNetworkConfig")?;
     let config = json!({
         "apiVersion": "acn.azure.com/v1alpha",
         "kind": "NodeNetworkConfig",
         "metadata": {"name": "worker-0", "namespace": "kube-system"},
         "status": {"networkContainers": [{"primaryIP": "10.244.0.0/24", "subnetAddressSpace": "10.244.0.0/16"}]},
     });
-    wait_for("the CRD", PATIENCE, || api.apply(&config))?;
+    api.apply(&config)?;
     api.delete("/api/v1/nodes")?;
-    for mut machine in cluster.azure.wiring().borrow().clone() {
+    for mut machine in cluster.azure.machines() {
         machine.windows = machine.name == "worker-1";
         let mut node = crate::node(&machine, 0, machine.pool == lab::POOL);
         node["spec"]["podCIDR"] = Value::Null;

@@ -17,7 +17,10 @@ fn bad_specs_and_edits_that_would_change_the_addresses_are_refused() -> Result<(
     let ranges = |count: u32| -> Vec<_> { (0..count).map(|n| format!("203.{}.{}.128/25", n / 256, n % 256)).collect() };
     let good = [
         json!({"gatewayVmssProfile": {}}),
-        json!({"gatewayVmssProfile": {"vmssResourceGroup": "", "vmssName": "", "publicIpPrefixSize": 0}, "gatewayNodepoolName": "GW"}),
+        json!({
+            "gatewayVmssProfile": {"vmssResourceGroup": "", "vmssName": "", "publicIpPrefixSize": 0},
+            "gatewayNodepoolName": "GW",
+        }),
         json!({"gatewayVmssProfile": {"vmssName": "aks-gw-1-vmss"}, "publicIpPrefixSize": 28}),
         json!({"publicIpPrefixId": format!(" {} ", PREFIX.to_uppercase()), "publicIpPrefixSize": 24}),
         json!({"excludeCidrs": [" 10.0.0.1/8 ", "", "203.0.113.10", "fd00::/8"], "tags": {"Cost Centre": "7"}}),
