@@ -2,6 +2,7 @@
 
 use super::*;
 
+/// Deletes a gateway, and returns what its last event said.
 async fn delete(rig: &mut Rig, name: &str) -> String {
     rig.delete(name);
     rig.converge().await;
@@ -10,9 +11,7 @@ async fn delete(rig: &mut Rig, name: &str) -> String {
 
 #[tokio::test(start_paused = true)]
 async fn a_gateway_made_again_gets_its_prefix_back_also_in_a_rebuilt_cluster() {
-    let mut rig = Rig::lab(2);
-    rig.apply("gw", json!({}));
-    rig.converge().await;
+    let mut rig = serving(2, json!({})).await;
     let (range, id) = (rig.status("gw").egress_ip_prefix, rig.prefix("gw"));
     assert_says(&delete(&mut rig, "gw").await, &["PrefixRetained", &range, &format!("kubectl mooring release {id}")]);
 
@@ -69,9 +68,7 @@ async fn a_prefix_that_was_never_published_is_not_left_behind() {
 
 #[tokio::test(start_paused = true)]
 async fn tags_are_passed_on_and_foreign_ones_kept() {
-    let mut rig = Rig::lab(2);
-    rig.apply("gw", json!({"tags": {"Team": "a"}}));
-    rig.converge().await;
+    let mut rig = serving(2, json!({"tags": {"Team": "a"}})).await;
     rig.azure.edit(&rig.prefix("gw"), |prefix| prefix["tags"]["Owner"] = "them".into()).unwrap();
     rig.apply("gw", json!({"tags": {"team": "b", "cost": " 7 "}}));
     rig.converge().await;
@@ -105,9 +102,7 @@ async fn the_group_is_the_users_choice_and_one_that_dies_with_the_cluster_is_fla
 
 #[tokio::test(start_paused = true)]
 async fn a_retained_prefix_of_another_size_is_neither_replaced_nor_used() {
-    let mut rig = Rig::lab(2);
-    rig.apply("gw", json!({}));
-    rig.converge().await;
+    let mut rig = serving(2, json!({})).await;
     delete(&mut rig, "gw").await;
     rig.azure.clear_log();
     rig.apply("gw", json!({"publicIpPrefixSize": 28}));
@@ -163,13 +158,11 @@ async fn an_administrator_restricts_which_prefixes_may_be_named() {
 
 #[tokio::test(start_paused = true)]
 async fn a_published_prefix_that_has_gone_is_not_silently_replaced() {
-    let mut rig = Rig::lab(2);
-    rig.apply("gw", json!({}));
-    rig.converge().await;
+    let mut rig = serving(2, json!({})).await;
     rig.strict = false;
-    [SET, &instance(0), &instance(1)]
-        .iter()
-        .for_each(|id| drop(rig.azure.edit(id, |each| configurations(each).truncate(1)).unwrap()));
+    for id in [SET, &instance(0), &instance(1)] {
+        rig.azure.strip(id).unwrap();
+    }
     rig.azure.erase(&rig.prefix("gw"));
     assert_says(&rig.until_reason("gw", "PrefixLost").await, &[&rig.prefix("gw"), "make it again"]);
     rig.run_for(60).await;
@@ -184,9 +177,7 @@ async fn deletion_finishes_when_the_pool_or_its_group_has_gone() {
         (lab::group_id(lab::NODE_GROUP), lab::GROUP),
         (lab::group_id(lab::NODE_GROUP), lab::NODE_GROUP),
     ] {
-        let mut rig = Rig::lab(2);
-        rig.apply("gw", json!({"reclaimPolicy": "Delete", "publicIpPrefixResourceGroup": prefix_group}));
-        rig.converge().await;
+        let mut rig = serving(2, json!({"reclaimPolicy": "Delete", "publicIpPrefixResourceGroup": prefix_group})).await;
         rig.azure.delete(&gone).unwrap();
         rig.restart();
         assert_says(&delete(&mut rig, "gw").await, &["PrefixDeleted"]);
@@ -196,11 +187,8 @@ async fn deletion_finishes_when_the_pool_or_its_group_has_gone() {
 
 #[tokio::test(start_paused = true)]
 async fn a_prefix_that_cannot_be_read_holds_up_only_a_deletion_that_is_to_take_it() {
-    let mut rig = Rig::lab(2);
-    rig.apply("gw", json!({"reclaimPolicy": "Delete"}));
-    rig.converge().await;
-    let groups = [lab::NODE_GROUP, lab::NETWORK_GROUP].map(lab::group_id);
-    rig.azure.assign_role(&json!({"actions": ["*"]}), &groups.each_ref().map(String::as_str)).unwrap();
+    let mut rig = serving(2, json!({"reclaimPolicy": "Delete"})).await;
+    assign(&rig.azure, &json!({"actions": ["*"]}), &[lab::NODE_GROUP, lab::NETWORK_GROUP]);
     rig.delete("gw");
     rig.run_for(120).await;
     assert_says(&rig.until_reason("gw", "PermissionMissing").await, &["publicIPPrefixes/read"]);

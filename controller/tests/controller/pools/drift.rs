@@ -6,20 +6,13 @@ use std::sync::{
 };
 
 use mooring_controller::metrics::METRICS;
-use mooring_crds::{GatewayRef, gateway::READY};
+use mooring_crds::gateway::READY;
 
 use super::*;
 
-async fn converged(size: u32) -> Rig {
-    let mut rig = Rig::lab(size);
-    rig.apply("gw", json!({}));
-    rig.converge().await;
-    rig
-}
-
 #[tokio::test(start_paused = true)]
 async fn writes_go_to_the_scale_sets_own_group_and_carry_its_sku() {
-    let rig = converged(2).await;
+    let rig = serving(2, json!({})).await;
     let compute: Vec<_> =
         rig.azure.log().into_iter().filter(|entry| entry.method == "PUT" && entry.path.contains("Compute")).collect();
     assert_eq!(compute.iter().map(|entry| &entry.path).collect::<Vec<_>>(), [SET, &instance(0), &instance(1)]);
@@ -34,7 +27,7 @@ async fn the_capacity_is_the_one_read_just_before_the_write_even_if_scaling_keep
     rig.azure.configure(|behaviour| behaviour.scaling_moves_etag = false);
     rig.strict = false;
     rig.apply("gw", json!({}));
-    // The prefixes are read last, so the pool has another size by the time that anything is planned.
+    // The prefixes are read last, so the pool has gone from 2 to 3, or back, by the time that anything is planned.
     let capacity = Arc::new(AtomicU32::new(2));
     let scaled = capacity.clone();
     rig.azure.on_request(move |azure, call| {
@@ -51,17 +44,16 @@ async fn the_capacity_is_the_one_read_just_before_the_write_even_if_scaling_keep
 
 #[tokio::test(start_paused = true)]
 async fn drift_without_an_event_is_repaired_within_a_minute() {
-    let mut rig = converged(2).await;
+    let mut rig = serving(2, json!({})).await;
     rig.strict = false;
     rig.azure.strip(&instance(1)).unwrap();
     rig.until(60, |rig| rig.senders("gw").len() == 2).await;
     rig.converge().await;
-    rig.azure.edit(SET, |set| configurations(set).truncate(1)).unwrap();
+    rig.azure.strip(SET).unwrap();
     rig.until(60, |rig| entry_names(&rig.azure, SET).len() == 2 && !rig.azure.busy()).await;
 
-    let (before, state) = (rig.status("gw").addresses, |rig: &Rig| {
-        rig.azure.get(&instance(0)).unwrap()["properties"]["provisioningState"].clone()
-    });
+    let before = rig.status("gw").addresses;
+    let state = |rig: &Rig| rig.azure.get(&instance(0)).unwrap()["properties"]["provisioningState"].take();
     rig.azure.fail(&instance(0)).unwrap();
     assert_eq!(state(&rig), "Failed");
     rig.until(60, |rig| rig.senders("gw").len() == 2 && state(rig) == "Succeeded").await;
@@ -70,7 +62,7 @@ async fn drift_without_an_event_is_repaired_within_a_minute() {
 
 #[tokio::test(start_paused = true)]
 async fn scaling_surges_and_reimages_are_followed_at_once() {
-    let mut rig = converged(2).await;
+    let mut rig = serving(2, json!({})).await;
     rig.azure.configure(|behaviour| behaviour.keeps_addresses = false);
     rig.azure.clear_log();
     rig.azure.scale(SET, 3).unwrap();
@@ -109,7 +101,8 @@ async fn fifty_gateways_share_their_writes_and_cost_no_more_reads_than_one() {
     rig.converge().await;
     let compute = writes(&rig.azure).iter().filter(|write| write.contains("Compute")).count();
     assert!(rig.azure.log().iter().all(|entry| entry.status != 429));
-    let (many, one) = (reads_in_five_checks(&mut rig).await, reads_in_five_checks(&mut converged(4).await).await);
+    let (many, one) =
+        (reads_in_five_checks(&mut rig).await, reads_in_five_checks(&mut serving(4, json!({})).await).await);
     println!("{compute} compute writes; {} reads per check", many / 5);
     assert!(compute <= 10, "{compute}");
     assert_eq!(many, one);
@@ -133,9 +126,22 @@ async fn retry_after_is_obeyed_across_pools_and_the_status_says_until_when() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_network_providers_lock_is_not_taken_for_throttling() {
+    let mut rig = Rig::lab(2);
+    rig.azure.inject(Fault { times: 3, ..Fault::once("PUT", "publicIPPrefixes", Effect::Locked) });
+    rig.apply("gw", json!({}));
+    rig.until(120, |rig| {
+        assert!(rig.trouble("gw").is_none_or(|(reason, _)| reason != "Throttled"));
+        rig.is_done("gw")
+    })
+    .await;
+    assert_eq!(rig.azure.log().iter().filter(|entry| entry.status == 429).count(), 3);
+}
+
+#[tokio::test(start_paused = true)]
 async fn failures_back_off() {
     let mut rig = Rig::lab(2);
-    rig.azure.inject(Fault { times: usize::MAX, ..Fault::once("PUT", "Compute", Effect::ServerError) });
+    rig.azure.inject(Fault::always("PUT", "Compute", Effect::ServerError));
     rig.apply("gw", json!({}));
     rig.run_for(600).await;
     let attempts = writes(&rig.azure).iter().filter(|write| write.ends_with("vmss")).count();
@@ -150,10 +156,10 @@ async fn a_failed_read_changes_nothing_even_after_a_restart() {
         ["vmss$", "virtualMachines$", "networkInterfaces$", "publicipaddresses$", "subnets$", "publicIPPrefixes$"]
     {
         for effect in [Effect::ServerError, bare.clone()] {
-            let mut rig = converged(2).await;
+            let mut rig = serving(2, json!({})).await;
             let before = rig.status("gw");
             rig.azure.clear_log();
-            rig.azure.inject(Fault { times: usize::MAX, ..Fault::once("GET", path, effect) });
+            rig.azure.inject(Fault::always("GET", path, effect));
             rig.restart();
             rig.until_reason("gw", "AzureUnavailable").await;
             rig.run_for(45).await;
@@ -169,14 +175,14 @@ async fn a_failed_read_changes_nothing_even_after_a_restart() {
 
 #[tokio::test(start_paused = true)]
 async fn a_lost_status_changes_nothing_and_a_forced_deletion_leaves_no_entry() {
-    let mut rig = converged(2).await;
-    let (gateway, before) = (GatewayRef::new("default", "gw"), rig.status("gw"));
+    let mut rig = serving(2, json!({})).await;
+    let before = rig.status("gw");
     rig.azure.clear_log();
-    rig.change(&gateway, |gateway| gateway.status = None);
+    rig.change("gw", |gateway| gateway.status = None);
     rig.converge().await;
     assert_eq!((rig.status("gw").addresses, writes(&rig.azure)), (before.addresses, vec![]));
 
-    rig.change(&gateway, |gateway| gateway.metadata.finalizers = None);
+    rig.change("gw", |gateway| gateway.metadata.finalizers = None);
     rig.delete("gw");
     rig.until(60, |rig| [SET, &instance(0), &instance(1)].iter().all(|id| entry_names(&rig.azure, id).len() == 1))
         .await;
@@ -185,7 +191,7 @@ async fn a_lost_status_changes_nothing_and_a_forced_deletion_leaves_no_entry() {
 
 #[tokio::test(start_paused = true)]
 async fn an_address_is_removed_only_once_its_daemon_lets_go_or_has_had_its_time() {
-    let mut rig = converged(2).await;
+    let mut rig = serving(2, json!({})).await;
     rig.stopped.insert("gateway-1".into());
     rig.delete("gw");
     rig.run_for(28).await;

@@ -2,7 +2,10 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::{Arc, Mutex, atomic::Ordering},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use mooring_azure_sim::{Call, Overlap};
@@ -26,6 +29,18 @@ const PHASES: [&str; 3] = ["create", "change", "delete"];
 /// a timer repeats it.
 type Point = (String, String);
 
+/// Adds an ipConfiguration as a third party, and returns whether that worked.
+fn add_foreign(azure: &Azure, id: &str, name: &str) -> bool {
+    let entry = json!({"name": name, "properties": {"primary": false, "subnet": {"id": lab::SUBNET_ID}}});
+    azure.edit_configurations(id, |all| all.push(entry.clone())).is_ok()
+}
+
+/// What the simulator is to do for one of [`FAULTS`].
+fn strike(fault: Option<Effect>, kill: &AtomicBool) -> Option<Effect> {
+    kill.fetch_or(fault.is_none(), Ordering::Relaxed);
+    fault.or(Some(Effect::HangAfterApply))
+}
+
 struct Scene {
     rig: Rig,
     pool: &'static str,
@@ -41,12 +56,9 @@ impl Scene {
         let holders = if pool == lab::POOL {
             vec![SET.into(), instance(0), instance(1)]
         } else {
-            azure.add_pool(&Pool::virtual_machines(pool, 2)).unwrap();
-            (0..2)
-                .map(|number| {
-                    lab::id(lab::NODE_GROUP, &format!("Microsoft.Network/networkInterfaces/aks-{pool}-nic{number}"))
-                })
-                .collect()
+            let machines = Pool::virtual_machines(pool, 2);
+            azure.add_pool(&machines).unwrap();
+            vec![machines.nic_id(0), machines.nic_id(1)]
         };
         assert!(holders.iter().all(|id| add_foreign(&azure, id, "foreign")));
         Self { rig: Rig::on(&azure, &[pool], json!({})), pool, holders }
@@ -82,8 +94,7 @@ impl Scene {
             assert_eq!(prefix["properties"]["ipPrefix"], rig.status("gw").egress_ip_prefix);
             assert_eq!(prefix["tags"]["team"] == "a", phase == "change");
         }
-        let standalone = azure.list(&lab::id(lab::NODE_GROUP, "Microsoft.Network/publicIPAddresses"));
-        assert_eq!(standalone.len(), if self.pool == lab::POOL { 0 } else { 2 * expected });
+        assert_eq!(public_addresses(azure).len(), if self.pool == lab::POOL { 0 } else { 2 * expected });
         assert_eq!(azure.get(SET).unwrap()["sku"]["capacity"], 2);
     }
 
@@ -130,8 +141,7 @@ async fn matrix(pool: &'static str) {
             let pending = waiting.clone();
             scene.intercept(move |point| {
                 pending.lock().unwrap().take_if(|target| target == point)?;
-                kill.fetch_or(fault.is_none(), Ordering::Relaxed);
-                fault.clone().or(Some(Effect::HangAfterApply))
+                strike(fault.clone(), &kill)
             });
             scene.play(phase).await;
             scene.check(phase);
@@ -168,6 +178,7 @@ async fn a_life_cycle_works_under_the_other_setting_of_everything_that_is_unconf
 }
 
 /// The third party also acts between Mooring's read and its write, where only `If-Match` saves its change.
+/// `MOORING_SEEDS` sets the number of runs.
 #[tokio::test(start_paused = true)]
 async fn a_random_run_against_a_third_party_loses_nothing() {
     let seeds = std::env::var("MOORING_SEEDS").map_or(6, |count| count.parse().unwrap());
@@ -190,11 +201,7 @@ async fn a_random_run_against_a_third_party_loses_nothing() {
                     *capacity = azure.scale(SET, size).map_or(*capacity, |()| size);
                 }
                 3 => drop(azure.fail(machine)),
-                4..=6 => {
-                    let fault = FAULTS.choose(random)?.clone();
-                    kill.fetch_or(fault.is_none(), Ordering::Relaxed);
-                    return fault.or(Some(Effect::HangAfterApply));
-                }
+                4..=6 => return strike(FAULTS.choose(random)?.clone(), &kill),
                 _ => {}
             }
             None
@@ -210,6 +217,7 @@ async fn a_random_run_against_a_third_party_loses_nothing() {
             rig.run_for(random.random_range(1..60)).await;
         }
         rig.azure.clear_faults();
+        // Only the next check of the pool shows what the third party did last.
         rig.run_for(25).await;
         rig.converge().await;
 

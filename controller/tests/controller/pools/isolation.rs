@@ -7,7 +7,7 @@ async fn others_converge(rig: &mut Rig, bad: Value, seconds: u64) {
     rig.apply("old", json!({}));
     rig.converge().await;
     let before = rig.status("old");
-    let good: Vec<_> = ["a", "b", "c", "d", "e", "f", "g"].into();
+    let good = ["a", "b", "c", "d", "e", "f", "g"];
     good.iter().for_each(|name| rig.apply(name, json!({})));
     rig.apply("bad", bad);
     rig.until(seconds, |rig| {
@@ -15,12 +15,13 @@ async fn others_converge(rig: &mut Rig, bad: Value, seconds: u64) {
         good.iter().all(|name| rig.is_done(name))
     })
     .await;
+    assert!(!rig.is_done("bad"));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_gateway_whose_prefix_never_comes() {
     let mut rig = Rig::lab(2);
-    rig.azure.inject(Fault { times: usize::MAX, ..Fault::once("PUT", "default-bad", Effect::Hang) });
+    rig.azure.inject(Fault::always("PUT", "default-bad", Effect::Hang));
     others_converge(&mut rig, json!({}), 75).await;
 }
 
@@ -30,8 +31,7 @@ async fn a_gateway_whose_prefix_may_not_be_joined() {
     rig.azure.configure(|behaviour| behaviour.lists_are_filtered = false);
     rig.azure.add_group("theirs").unwrap();
     let prefix = rig.azure.add_prefix("theirs", "p", 30).unwrap();
-    let groups = [lab::GROUP, lab::NODE_GROUP, lab::NETWORK_GROUP].map(lab::group_id);
-    rig.azure.assign_role(&json!({"actions": ["*"]}), &groups.each_ref().map(String::as_str)).unwrap();
+    assign(&rig.azure, &json!({"actions": ["*"]}), &GROUPS);
     rig.azure.assign_role(&json!({"actions": ["*/read"]}), &[&prefix]).unwrap();
     others_converge(&mut rig, json!({"publicIpPrefixId": prefix}), 45).await;
     assert_says(&rig.until_reason("bad", "PermissionMissing").await, &["publicIPPrefixes/join/action", &prefix]);
@@ -80,12 +80,11 @@ async fn a_surge_past_one_full_prefix_leaves_the_new_node_to_the_others() {
 #[tokio::test(start_paused = true)]
 async fn an_instance_that_always_fails_holds_up_no_other() {
     let mut rig = Rig::lab(3);
-    rig.azure
-        .inject(Fault { times: usize::MAX, ..Fault::once("PUT", "virtualMachines/0$", Effect::AcceptedThenFailed) });
+    rig.azure.inject(Fault::always("PUT", "virtualMachines/0$", Effect::AcceptedThenFailed));
     rig.apply("gw", json!({}));
-    rig.until(45, |rig| rig.senders("gw").len() == 2).await;
+    rig.until(45, |rig| rig.senders("gw") == ["gateway-1", "gateway-2"]).await;
     rig.run_for(300).await;
     rig.apply("late", json!({}));
-    rig.until(60, |rig| rig.senders("late").len() == 2).await;
+    rig.until(60, |rig| rig.senders("late") == ["gateway-1", "gateway-2"]).await;
     assert!(rig.is("gw", "Ready") && rig.azure.log().iter().all(|entry| entry.status != 429));
 }

@@ -7,7 +7,12 @@ fn rig_of(pool: Pool) -> Rig {
     azure.add_group("elsewhere").unwrap();
     azure.configure(|behaviour| behaviour.null_fields = true);
     azure.add_pool(&pool).unwrap();
-    Rig::on(&azure, &[pool.name.leak()], json!({}))
+    Rig::on(&azure, &[&pool.name], json!({}))
+}
+
+/// The spec of a private gateway on the pool `vms`.
+fn choosing(addresses: &[&str]) -> Value {
+    json!({"gatewayNodepoolName": "vms", "provisionPublicIps": false, "privateIpAddresses": addresses})
 }
 
 #[tokio::test(start_paused = true)]
@@ -64,10 +69,9 @@ async fn a_scale_set_is_found_by_name_with_or_without_its_group() {
 async fn chosen_private_addresses_outlast_their_machines() {
     let pool = Pool { spare_nics: 1, ..Pool::virtual_machines("vms", 2) };
     let mut rig = rig_of(pool.clone());
-    let spec = |addresses: &[&str]| json!({"gatewayNodepoolName": "vms", "provisionPublicIps": false, "privateIpAddresses": addresses});
-    rig.apply("gw", spec(&["10.224.9.1"]));
+    rig.apply("gw", choosing(&["10.224.9.1"]));
     assert_says(&rig.until_reason("gw", "AddressesExhausted").await, &["privateIpAddresses", "vms-1"]);
-    rig.apply("gw", spec(&["10.224.9.1", " 10.224.9.2"]));
+    rig.apply("gw", choosing(&["10.224.9.1", " 10.224.9.2"]));
     rig.converge().await;
     assert_eq!(
         (rig.status("gw").egress_ip_prefix.as_str(), rig.status("gw").private_addresses_stable),
@@ -84,17 +88,16 @@ async fn chosen_private_addresses_outlast_their_machines() {
 #[tokio::test(start_paused = true)]
 async fn a_choice_of_private_addresses_that_drops_a_published_one_changes_nothing() {
     let mut rig = rig_of(Pool::virtual_machines("vms", 2));
-    let spec = |addresses: &[&str]| json!({"gatewayNodepoolName": "vms", "provisionPublicIps": false, "privateIpAddresses": addresses});
-    rig.apply("gw", spec(&[]));
+    rig.apply("gw", choosing(&[]));
     rig.converge().await;
     let published = rig.status("gw").egress_ip_prefix;
     let (first, second) = published.split_once(',').unwrap();
     rig.azure.clear_log();
-    rig.apply("gw", spec(&[first, "10.224.9.1"]));
+    rig.apply("gw", choosing(&[first, "10.224.9.1"]));
     assert_says(&rig.until_reason("gw", "InvalidSpec").await, &[second, "on purpose"]);
     rig.run_for(60).await;
     assert!(rig.is("gw", "Ready") && rig.senders("gw").len() == 2);
-    rig.apply("gw", spec(&["10.224.9.1", second, first]));
+    rig.apply("gw", choosing(&["10.224.9.1", second, first]));
     rig.converge().await;
     assert_eq!((rig.status("gw").egress_ip_prefix, writes(&rig.azure)), (published, vec![]));
 }
@@ -103,14 +106,19 @@ async fn a_choice_of_private_addresses_that_drops_a_published_one_changes_nothin
 async fn a_zonal_prefix_serves_machines_first_and_spare_interfaces_with_the_rest() {
     let mut rig = rig_of(Pool { spare_nics: 3, ..Pool::virtual_machines("vms", 2) });
     let id = lab::id("elsewhere", "Microsoft.Network/publicIPPrefixes/zonal");
-    let prefix = json!({"location": lab::LOCATION, "zones": ["1", "2", "3"], "sku": {"name": "Standard"}, "properties": {"prefixLength": 30}});
+    let prefix = json!({
+        "location": lab::LOCATION,
+        "zones": ["1", "2", "3"],
+        "sku": {"name": "Standard"},
+        "properties": {"prefixLength": 30},
+    });
     rig.azure.put(&id, prefix).unwrap();
     rig.apply("gw", json!({"gatewayNodepoolName": "vms", "publicIpPrefixId": id}));
     rig.converge().await;
     assert_eq!((rig.senders("gw").len(), rig.status("gw").addresses.len()), (2, 4));
     rig.delete("gw");
     rig.converge().await;
-    assert!(rig.azure.list(&lab::id(lab::NODE_GROUP, "Microsoft.Network/publicIPAddresses")).is_empty());
+    assert!(public_addresses(&rig.azure).is_empty());
 }
 
 #[tokio::test(start_paused = true)]
@@ -144,7 +152,7 @@ async fn only_marked_linux_pools_of_this_cluster_are_written() {
 async fn a_scale_set_is_found_by_its_tag_where_no_label_names_it() {
     let mut rig = Rig::lab(2);
     rig.azure.edit(SET, |set| set["tags"]["aks-managed-poolName"] = "Alias".into()).unwrap();
-    rig.pools.insert("Alias", true);
+    rig.pools.insert("Alias".into(), true);
     rig.labelled = false;
     rig.apply("gw", json!({"gatewayNodepoolName": "alias"}));
     rig.converge().await;

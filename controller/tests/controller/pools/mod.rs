@@ -17,10 +17,15 @@ use rig::Rig;
 use serde_json::{Value, json};
 
 const SET: &str = lab::SCALE_SET_ID;
-const MODEL: &str =
-    "/properties/virtualMachineProfile/networkProfile/networkInterfaceConfigurations/0/properties/ipConfigurations";
-const INSTANCE: &str =
-    "/properties/networkProfileConfiguration/networkInterfaceConfigurations/0/properties/ipConfigurations";
+const GROUPS: [&str; 3] = [lab::GROUP, lab::NODE_GROUP, lab::NETWORK_GROUP];
+
+/// The lab's cluster with `size` gateway nodes, once it serves the gateway `gw`.
+async fn serving(size: u32, spec: Value) -> Rig {
+    let mut rig = Rig::lab(size);
+    rig.apply("gw", spec);
+    rig.converge().await;
+    rig
+}
 
 fn instance(number: u32) -> String {
     format!("{SET}/virtualMachines/{number}")
@@ -40,33 +45,31 @@ fn writes(azure: &Azure) -> Vec<String> {
         .collect()
 }
 
-/// The ipConfigurations of a scale set's model, an instance or a standalone interface.
-fn configurations(document: &mut Value) -> &mut Vec<Value> {
-    let at = [MODEL, INSTANCE, "/properties/ipConfigurations"]
-        .into_iter()
-        .find(|at| document.pointer(at).is_some_and(Value::is_array));
-    document.pointer_mut(at.unwrap()).unwrap().as_array_mut().unwrap()
-}
-
+/// The names of the ipConfigurations in a scale set's model, an instance or a standalone interface.
 fn entry_names(azure: &Azure, id: &str) -> Vec<String> {
-    configurations(&mut azure.get(id).unwrap()).iter().map(|each| each["name"].as_str().unwrap().into()).collect()
+    let properties = &azure.get(id).unwrap()["properties"];
+    let profiles = [&properties["virtualMachineProfile"]["networkProfile"], &properties["networkProfileConfiguration"]];
+    let interfaces = profiles.map(|profile| &profile["networkInterfaceConfigurations"][0]["properties"]);
+    let entries = interfaces.into_iter().chain([properties]).find_map(|each| each["ipConfigurations"].as_array());
+    entries.unwrap().iter().map(|each| each["name"].as_str().unwrap().into()).collect()
 }
 
-/// Adds an ipConfiguration as a third party.
-fn add_foreign(azure: &Azure, id: &str, name: &str) -> bool {
-    let edited = azure.edit(id, |document| {
-        let list = configurations(document);
-        list[0]["properties"]["primary"] = true.into();
-        list.push(json!({"name": name, "properties": {"primary": false, "subnet": {"id": lab::SUBNET_ID}}}));
-    });
-    edited.is_ok()
+/// The standalone public addresses, which only a pool of virtual machines has.
+fn public_addresses(azure: &Azure) -> Vec<Value> {
+    azure.list(&lab::id(lab::NODE_GROUP, "Microsoft.Network/publicIPAddresses"))
 }
 
-/// Adds a subnet to the lab's network, and returns its id.
-fn add_subnet(azure: &Azure, name: &str, range: &str) -> String {
-    let id = lab::SUBNET_ID.replace("/nodes", &format!("/{name}"));
-    azure.put(&id, json!({"properties": {"addressPrefix": range}})).unwrap();
-    id
+/// A role from `docs/roles`.
+fn shipped_role(name: &str) -> Value {
+    let file = mooring_lab::checkout().join(format!("docs/roles/{name}.json"));
+    serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap()
+}
+
+/// Assigns a role on some resource groups.
+fn assign(azure: &Azure, role: &Value, groups: &[&str]) {
+    for group in groups {
+        azure.assign_role(role, &[&lab::group_id(group)]).unwrap();
+    }
 }
 
 #[track_caller]

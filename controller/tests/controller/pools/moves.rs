@@ -71,9 +71,7 @@ async fn the_old_pool_may_be_gone_already() {
 
 #[tokio::test(start_paused = true)]
 async fn a_pool_made_again_under_its_name_is_followed() {
-    let mut rig = Rig::lab(2);
-    rig.apply("gw", json!({"publicIpPrefixSize": 31}));
-    rig.converge().await;
+    let mut rig = serving(2, json!({"publicIpPrefixSize": 31})).await;
     rig.azure.delete(SET).unwrap();
     rig.azure.add_pool(&Pool { scale_set: Some("aks-gwpool-2-vmss".into()), ..Pool::scale_set(lab::POOL, 2) }).unwrap();
     rig.until(90, |rig| rig.senders("gw") == ["gwpool-0", "gwpool-1"]).await;

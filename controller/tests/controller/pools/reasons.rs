@@ -70,7 +70,7 @@ async fn refusals_of_access() {
 async fn a_full_quota_or_subnet() {
     let azure = Azure::lab(1, 0);
     // Azure keeps five of the eight addresses, and the machines have two.
-    let subnet = add_subnet(&azure, "tiny", "10.225.0.0/29");
+    let subnet = azure.add_subnet("tiny", "10.225.0.0/29").unwrap();
     azure.add_pool(&Pool { subnet, ..Pool::scale_set("tiny", 2) }).unwrap();
     azure.configure(|behaviour| behaviour.public_address_quota = 1);
     let (mut rig, spec) = (Rig::on(&azure, &["tiny"], json!({})), json!({"gatewayNodepoolName": "tiny"}));
@@ -145,7 +145,7 @@ async fn a_node_that_the_echo_url_sees_at_another_address() {
 #[tokio::test(start_paused = true)]
 async fn the_clusters_ranges_are_no_wider_than_they_are_and_are_asked_for_if_unknown() {
     let azure = Azure::lab(1, 2);
-    add_subnet(&azure, "databases", "10.225.0.0/24");
+    azure.add_subnet("databases", "10.225.0.0/24").unwrap();
     let found = |pods: &[&str], witness: &str| Discovered {
         services: vec!["10.96.0.0/16".parse().unwrap()],
         pods: pods.iter().map(|range| range.parse().unwrap()).collect(),

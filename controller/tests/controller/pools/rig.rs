@@ -22,7 +22,7 @@ use mooring_controller::{
     settings::Settings,
     world::{Discovered, Step, World},
 };
-use mooring_crds::{EgressNode, GatewayRef, StaticGatewayConfiguration as Gateway, gateway::*};
+use mooring_crds::{EgressNode, GatewayRef, StaticGatewayConfiguration as Gateway, gateway::*, node::EgressAddress};
 use tempfile::TempDir;
 use tokio::time::{Instant, timeout};
 
@@ -42,17 +42,16 @@ impl std::fmt::Debug for InProcess {
 #[async_trait::async_trait]
 impl HttpClient for InProcess {
     async fn execute_request(&self, request: &Request) -> azure_core::Result<AsyncRawResponse> {
-        let builder = http::Request::builder().method(request.method().as_str()).uri(request.url().as_str());
-        let builder = request
-            .headers()
-            .iter()
-            .fold(builder, |builder, (name, value)| builder.header(name.as_str(), value.as_str()));
-        let (head, body) =
-            self.0.handle(builder.body(azure_core::Bytes::from(request.body()).into()).unwrap()).await.into_parts();
+        let mut builder = http::Request::builder().method(request.method().as_str()).uri(request.url().as_str());
+        for (name, value) in request.headers().iter() {
+            builder = builder.header(name.as_str(), value.as_str());
+        }
+        let request = builder.body(azure_core::Bytes::from(request.body()).into()).unwrap();
+        let (head, body) = self.0.handle(request).await.into_parts();
         let mut headers = Headers::new();
-        head.headers
-            .iter()
-            .for_each(|(name, value)| headers.insert(name.to_string(), value.to_str().unwrap().to_owned()));
+        for (name, value) in &head.headers {
+            headers.insert(name.to_string(), value.to_str().unwrap().to_owned());
+        }
         Ok(AsyncRawResponse::from_bytes(head.status.as_u16().into(), headers, body))
     }
 }
@@ -63,7 +62,7 @@ pub struct Rig {
     pub gateways: BTreeMap<GatewayRef, Gateway>,
     pub egress: BTreeMap<String, EgressNode>,
     /// The pools whose machines join this cluster, and whether they are labelled for gateway use.
-    pub pools: BTreeMap<&'static str, bool>,
+    pub pools: BTreeMap<String, bool>,
     /// What the daemons report for a draining address.
     pub flows: u32,
     /// The nodes whose daemons report that the echo URL saw the ordinary address.
@@ -91,6 +90,12 @@ fn reference(name: &str) -> GatewayRef {
     name.parse().unwrap_or_else(|_| GatewayRef::new("default", name))
 }
 
+/// Whether Azure really gives `machine` the address, and translates it as the node was told.
+fn works(machine: &Machine, address: &EgressAddress) -> bool {
+    let wired = machine.secondaries.iter().find(|each| each.private == address.private_ip);
+    wired.is_some_and(|wired| address.public_ip.is_none_or(|ip| wired.egress.source() == Some(ip)))
+}
+
 impl Rig {
     /// The lab's cluster, with one worker and `size` gateway nodes.
     pub fn lab(size: u32) -> Self {
@@ -98,13 +103,17 @@ impl Rig {
     }
 
     /// A cluster of the lab's workers and the gateway pools `pools`.
-    pub fn on(azure: &Azure, pools: &[&'static str], settings: Value) -> Self {
+    pub fn on(azure: &Azure, pools: &[&str], settings: Value) -> Self {
         let rig = Self {
             azure: azure.clone(),
             world: Rc::new(World::new(Settings::default())),
             gateways: BTreeMap::new(),
             egress: BTreeMap::new(),
-            pools: pools.iter().map(|pool| (*pool, true)).chain([(lab::WORKER_POOL, false)]).collect(),
+            pools: pools
+                .iter()
+                .map(|pool| (pool.to_string(), true))
+                .chain([(lab::WORKER_POOL.into(), false)])
+                .collect(),
             flows: 0,
             refusing: BTreeSet::new(),
             stopped: BTreeSet::new(),
@@ -149,33 +158,33 @@ impl Rig {
     }
 
     /// Creates or edits the gateway `[NAMESPACE/]NAME`, on the lab's pool unless `spec` says otherwise.
-    pub fn apply(&mut self, name: &str, mut spec: Value) {
-        if spec["gatewayNodepoolName"].is_null() && spec["gatewayVmssProfile"].is_null() {
-            spec["gatewayNodepoolName"] = lab::POOL.into();
-        }
-        let (reference, spec): (_, GatewaySpec) = (reference(name), serde_json::from_value(spec).unwrap());
+    pub fn apply(&mut self, name: &str, spec: Value) {
+        let reference = reference(name);
+        let mut gateway: Gateway = serde_json::from_value(crate::gateway(&reference.name, spec)).unwrap();
+        let spec = gateway.spec.clone();
         self.created += 1;
         self.gateways.entry(reference.clone()).or_insert_with(|| {
-            let mut gateway = Gateway::new(&reference.name, spec.clone());
             gateway.metadata.namespace = Some(reference.namespace.clone());
             gateway.metadata.uid = Some(format!("{:032x}", rand::random::<u128>()));
             gateway.metadata.creation_timestamp = Some(Time(jiff::Timestamp::from_second(self.created).unwrap()));
             gateway
         });
-        self.change(&reference, |gateway| {
+        self.change(name, |gateway| {
             gateway.spec = spec;
             *gateway.metadata.generation.get_or_insert(0) += 1;
         });
     }
 
     pub fn delete(&mut self, name: &str) {
-        self.change(&reference(name), |gateway| {
+        self.change(name, |gateway| {
             gateway.metadata.deletion_timestamp = Some(Time(jiff::Timestamp::UNIX_EPOCH));
             *gateway.metadata.generation.get_or_insert(0) += 1;
         });
     }
 
-    pub fn change(&mut self, reference: &GatewayRef, change: impl FnOnce(&mut Gateway)) {
+    /// Edits the stored gateway. A deleted one goes with its last finalizer.
+    pub fn change(&mut self, name: &str, change: impl FnOnce(&mut Gateway)) {
+        let reference = &reference(name);
         let gateway = self.gateways.get_mut(reference).unwrap();
         change(gateway);
         if gateway.metadata.deletion_timestamp.is_some() && gateway.metadata.finalizers.is_none() {
@@ -201,9 +210,9 @@ impl Rig {
                     if let Step::Release(farewell) = step {
                         self.farewells.extend(farewell);
                     }
-                    self.change(&reference, |gateway| gateway.metadata.finalizers = finalizers);
+                    self.change(&reference.to_string(), |gateway| gateway.metadata.finalizers = finalizers);
                 }
-                Some(Step::Status(status)) => self.change(&reference, |gateway| {
+                Some(Step::Status(status)) => self.change(&reference.to_string(), |gateway| {
                     let before = gateway.status.replace(*status.clone()).unwrap_or_default().egress_ip_prefix;
                     assert!(!before.contains('/') || before == status.egress_ip_prefix, "{reference} lost {before}");
                 }),
@@ -213,13 +222,12 @@ impl Rig {
     }
 
     fn register_nodes(&mut self) {
-        let machines = self.azure.wiring().borrow().clone();
-        let joined = machines.into_iter().zip(0..).filter_map(|(mut machine, number)| {
+        let joined = self.azure.machines().into_iter().zip(0..).filter_map(|(mut machine, number)| {
             if machine.pool.is_empty() {
                 // An untagged pool shows only in its machines' names.
                 machine.pool = machine.name.rsplit_once('-')?.0.into();
             }
-            let mut node = crate::node(&machine, number, *self.pools.get(&*machine.pool)?);
+            let mut node = crate::node(&machine, number, *self.pools.get(&machine.pool)?);
             node["metadata"]["labels"].as_object_mut()?.retain(|name, _| self.labelled || !name.ends_with("agentpool"));
             node["status"]["nodeInfo"] = json!({"bootID": self.boots.get(&machine.name).unwrap_or(&"first")});
             Some((machine.name.clone(), (node, machine)))
@@ -241,13 +249,17 @@ impl Rig {
     fn run_node(&mut self, name: &String) {
         let Some(desired) = self.world.desired(name) else { return };
         let given = self.egress.get(name).map_or(&[][..], |node| &node.spec.addresses);
+        let machine = &self.nodes[name].1;
         for address in given.iter().filter(|_| self.strict) {
-            let wired = self.nodes[name].1.secondaries.iter().find(|each| each.private == address.private_ip);
-            let right = wired.is_some_and(|wired| address.public_ip.is_none_or(|ip| wired.egress.source() == Some(ip)));
-            assert!(right, "{name} has {address:?}, and Azure has {wired:?}");
+            assert!(works(machine, address), "{name} has {address:?}, and Azure has {:?}", machine.secondaries);
         }
         let applied = given.iter().map(|each| {
-            json!({"gateway": each.gateway, "privateIp": each.private_ip, "flows": each.draining.then_some(self.flows), "seenAs": lab::ORDINARY_EGRESS})
+            json!({
+                "gateway": each.gateway,
+                "privateIp": each.private_ip,
+                "flows": each.draining.then_some(self.flows),
+                "seenAs": lab::ORDINARY_EGRESS,
+            })
         });
         let mut report = json!({"publicKey": "", "address": "10.0.0.1", "port": 1});
         report[if self.refusing.contains(name) { "refused" } else { "serving" }] = applied.collect();
@@ -294,41 +306,40 @@ impl Rig {
         self.trouble(name).unwrap().1
     }
 
+    pub fn gateway(&self, name: &str) -> &Gateway {
+        &self.gateways[&reference(name)]
+    }
+
     pub fn status(&self, name: &str) -> GatewayStatus {
-        self.gateways[&reference(name)].status.clone().unwrap_or_default()
+        self.gateway(name).status.clone().unwrap_or_default()
     }
 
     pub fn is(&self, name: &str, kind: &str) -> bool {
-        let status = self.gateways[&reference(name)].status.as_ref();
+        let status = self.gateway(name).status.as_ref();
         status.and_then(|status| status.condition(kind)).is_some_and(|condition| condition.status == "True")
     }
 
     /// The reason and message of what the gateway waits for or suffers from.
     pub fn trouble(&self, name: &str) -> Option<(String, String)> {
-        let conditions = &self.gateways[&reference(name)].status.as_ref()?.conditions;
+        let conditions = &self.gateway(name).status.as_ref()?.conditions;
         let condition = conditions.iter().find(|condition| condition.type_ != READY && condition.status == "True")?;
         Some((condition.reason.clone(), condition.message.clone()))
     }
 
     pub fn is_done(&self, name: &str) -> bool {
-        let gateway = &self.gateways[&reference(name)];
+        let gateway = self.gateway(name);
         let current =
             gateway.status.as_ref().is_some_and(|status| status.observed_generation == gateway.metadata.generation);
         current && self.is(name, READY) && self.trouble(name).is_none()
     }
 
-    /// The nodes that have an address for the gateway which Azure really translates as they were told.
+    /// The nodes that have an address for the gateway which [`works`].
     pub fn senders(&self, name: &str) -> Vec<&str> {
-        let works = |node: &str, address: &mooring_crds::node::EgressAddress| {
-            let mut wired = self.nodes[node].1.secondaries.iter().filter(|each| each.private == address.private_ip);
-            address.gateway == reference(name)
-                && wired.any(|each| address.public_ip.is_none_or(|ip| each.egress.source() == Some(ip)))
-        };
-        self.egress
-            .iter()
-            .filter(|(node, egress)| egress.spec.addresses.iter().any(|each| works(node, each)))
-            .map(|(node, _)| &**node)
-            .collect()
+        let gateway = reference(name);
+        let sends = |node: &str, each: &EgressAddress| each.gateway == gateway && works(&self.nodes[node].1, each);
+        let senders =
+            self.egress.iter().filter(|(node, egress)| egress.spec.addresses.iter().any(|it| sends(node, it)));
+        senders.map(|(node, _)| node.as_str()).collect()
     }
 
     pub fn prefix(&self, name: &str) -> String {

@@ -1,6 +1,6 @@
 //! The shipped roles are enough and no more, and what is sent under them fits Azure's specification.
 
-use std::{collections::BTreeSet, fs};
+use std::collections::BTreeSet;
 
 use mooring_azure_sim::Specification;
 
@@ -12,16 +12,11 @@ async fn life_cycle(role: &str, pool: Pool, lists_are_filtered: bool) {
     let security_group = lab::id(lab::NODE_GROUP, "Microsoft.Network/networkSecurityGroups/nodes");
     azure.put(&security_group, json!({"location": lab::LOCATION})).unwrap();
     azure.add_default_route(lab::SUBNET_ID, "Internet").unwrap();
-    let backend_pool = lab::id(
-        lab::NODE_GROUP,
-        "Microsoft.Network/loadBalancers/kubernetes/backendAddressPools/aksOutboundBackendPool",
-    );
+    let backend_pool = Some(lab::OUTBOUND_POOL_ID.into());
     let chosen = if pool.scale_set.is_none() { vec!["10.224.9.1", "10.224.9.2"] } else { vec![] };
-    azure.add_pool(&Pool { security_group: Some(security_group), backend_pool: Some(backend_pool), ..pool }).unwrap();
-    let role = fs::read(mooring_lab::checkout().join(format!("docs/roles/{role}.json"))).unwrap();
-    let role: Value = serde_json::from_slice(&role).unwrap();
-    let groups = [lab::GROUP, lab::NODE_GROUP, lab::NETWORK_GROUP].map(lab::group_id);
-    azure.assign_role(&role, &groups.each_ref().map(String::as_str)).unwrap();
+    azure.add_pool(&Pool { security_group: Some(security_group), backend_pool, ..pool }).unwrap();
+    let role = shipped_role(role);
+    assign(&azure, &role, &GROUPS);
 
     let mut rig = Rig::on(&azure, &["p"], json!({}));
     rig.apply("gw", json!({"gatewayNodepoolName": "p"}));

@@ -1,9 +1,9 @@
 //! Gateways that were kube-egress-gateway's. The tests write the status as `kubectl mooring migrate` does.
 
-use mooring_azure_sim::{Machine, Upstream};
+use mooring_azure_sim::Upstream;
 use mooring_controller::world::Rival;
 use mooring_crds::{
-    GatewayRef, StaticGatewayConfiguration as Gateway,
+    StaticGatewayConfiguration as Gateway,
     gateway::GatewayStatus,
     names::FINALIZER,
     upstream::{self, Custody, Stage, Takeover},
@@ -11,18 +11,10 @@ use mooring_crds::{
 
 use super::*;
 
-fn edit(rig: &mut Rig, name: &str, change: impl FnOnce(&mut Gateway)) {
-    rig.change(&GatewayRef::new("default", name), change);
-}
-
-fn stored<'a>(rig: &'a Rig, name: &str) -> &'a Gateway {
-    &rig.gateways[&GatewayRef::new("default", name)]
-}
-
 /// Makes a gateway as upstream leaves it, with its cloud config in `group`.
 fn inherit(rig: &mut Rig, name: &str, group: &str, spec: Value) -> Upstream {
     rig.apply(name, spec);
-    let Gateway { metadata, spec, .. } = stored(rig, name).clone();
+    let Gateway { metadata, spec, .. } = rig.gateway(name).clone();
     let gateway = Upstream {
         uid: metadata.uid.unwrap(),
         group: group.into(),
@@ -31,7 +23,7 @@ fn inherit(rig: &mut Rig, name: &str, group: &str, spec: Value) -> Upstream {
         prefix: Some(spec.public_ip_prefix_id).filter(|id| !id.is_empty()),
     };
     let egress_ip_prefix = rig.azure.provide_upstream(&gateway).unwrap();
-    edit(rig, name, |stored| {
+    rig.change(name, |stored| {
         stored.metadata.finalizers = Some(vec![upstream::FINALIZER.into()]);
         stored.status = Some(GatewayStatus { egress_ip_prefix, ..Default::default() });
     });
@@ -40,7 +32,7 @@ fn inherit(rig: &mut Rig, name: &str, group: &str, spec: Value) -> Upstream {
 
 fn set_stage(rig: &mut Rig, name: &str, gateway: &Upstream, stage: Stage) {
     let takeover = Takeover { name: gateway.name(), stage, leftover: None };
-    edit(rig, name, |stored| stored.status.as_mut().unwrap().takeover = Some(takeover));
+    rig.change(name, |stored| stored.status.as_mut().unwrap().takeover = Some(takeover));
 }
 
 /// The lab's cluster with the gateway `gw`, taken over and served.
@@ -59,14 +51,9 @@ async fn finish(rig: &mut Rig, gateways: &[(&str, Upstream)]) -> Option<String> 
     rig.status(gateways[0].0).takeover.unwrap().leftover
 }
 
-fn wiring(rig: &Rig) -> Vec<Machine> {
-    rig.azure.wiring().borrow().clone()
-}
-
 #[tokio::test(start_paused = true)]
 async fn every_kind_of_gateway_keeps_every_address_on_every_kind_of_pool() {
-    let outbound = "Microsoft.Network/loadBalancers/kubernetes/backendAddressPools/aksOutboundBackendPool";
-    let set = Pool { backend_pool: Some(lab::id(lab::NODE_GROUP, outbound)), ..Pool::scale_set("p", 2) };
+    let set = Pool { backend_pool: Some(lab::OUTBOUND_POOL_ID.into()), ..Pool::scale_set("p", 2) };
     let machines = Pool { spare_nics: 2, ..Pool::virtual_machines("p", 2) };
     for (pool, behaviour) in [set, machines]
         .into_iter()
@@ -88,7 +75,7 @@ async fn every_kind_of_gateway_keeps_every_address_on_every_kind_of_pool() {
             spec["gatewayNodepoolName"] = "p".into();
             (name, inherit(&mut rig, name, lab::NODE_GROUP, spec))
         });
-        let before = wiring(&rig);
+        let before = rig.azure.machines();
         rig.until_reason("own", "OwnedByUpstream").await;
         rig.run_for(60).await;
         assert_eq!(writes(&azure), [""; 0]);
@@ -106,13 +93,13 @@ async fn every_kind_of_gateway_keeps_every_address_on_every_kind_of_pool() {
 
         assert_eq!(finish(&mut rig, &gateways).await, None);
         assert!(azure.get(&gateways[0].1.balancer()).is_none());
-        assert_eq!(wiring(&rig), before);
+        assert_eq!(rig.azure.machines(), before);
 
         rig.apply("own", json!({"gatewayNodepoolName": "p", "reclaimPolicy": "Delete"}));
         gateways.iter().for_each(|(name, _)| rig.delete(name));
         rig.converge().await;
-        assert!(wiring(&rig).iter().all(|machine| machine.secondaries.is_empty()));
-        assert!(azure.list(&lab::id(lab::NODE_GROUP, "Microsoft.Network/publicIPAddresses")).is_empty());
+        assert!(rig.azure.machines().iter().all(|machine| machine.secondaries.is_empty()));
+        assert!(public_addresses(&azure).is_empty());
         assert!(matches!(&prefixes(&azure)[..], [only] if only["name"] == "brought"));
     }
 }
@@ -143,12 +130,12 @@ async fn a_gateway_that_mooring_cannot_serve_keeps_upstreams_entries_and_pods() 
             rig.azure.add_nat_gateway(lab::SUBNET_ID).unwrap();
         }
         let gateway = inherit(&mut rig, "gw", group, json!({}));
-        let before = wiring(&rig);
+        let before = rig.azure.machines();
         set_stage(&mut rig, "gw", &gateway, Stage::Reversible);
         rig.until_reason("gw", reason).await;
         rig.run_for(120).await;
         assert_eq!(
-            (wiring(&rig), stored(&rig, "gw").custody(), prefixes(&rig.azure).len()),
+            (rig.azure.machines(), rig.gateway("gw").custody(), prefixes(&rig.azure).len()),
             (before, Custody::Changing, 1)
         );
     }
@@ -167,12 +154,12 @@ async fn a_node_that_loses_its_entry_gets_one_that_upstream_would_know() {
 async fn a_gateway_that_is_restored_or_made_again_gets_the_prefix_back() {
     for settings in [json!({}), json!({"publicIpPrefixResourceGroup": lab::NETWORK_GROUP})] {
         let (mut rig, gateway) = taken_over(settings).await;
-        let (range, before) = (rig.status("gw").egress_ip_prefix, wiring(&rig));
+        let (range, before) = (rig.status("gw").egress_ip_prefix, rig.azure.machines());
         assert_eq!(finish(&mut rig, &[("gw", gateway)]).await, None);
-        edit(&mut rig, "gw", |stored| (stored.status, stored.metadata.finalizers) = (None, None));
+        rig.change("gw", |stored| (stored.status, stored.metadata.finalizers) = (None, None));
         rig.restart();
         rig.converge().await;
-        assert_eq!((&rig.status("gw").egress_ip_prefix, wiring(&rig)), (&range, before));
+        assert_eq!((&rig.status("gw").egress_ip_prefix, rig.azure.machines()), (&range, before));
 
         rig.delete("gw");
         rig.converge().await;
@@ -184,11 +171,6 @@ async fn a_gateway_that_is_restored_or_made_again_gets_the_prefix_back() {
 
 #[tokio::test(start_paused = true)]
 async fn the_load_balancer_goes_only_if_it_is_upstreams_alone_and_the_role_allows_it() {
-    let role = |name: &str| -> Value {
-        let file = std::fs::read(mooring_lab::checkout().join(format!("docs/roles/{name}.json"))).unwrap();
-        serde_json::from_slice(&file).unwrap()
-    };
-    let groups = [lab::GROUP, lab::NODE_GROUP, lab::NETWORK_GROUP].map(lab::group_id);
     for (roles, shared, leftover) in [
         (&["scale-sets", "takeover"][..], false, None),
         (&["scale-sets"], false, Some("loadBalancers/read")),
@@ -196,7 +178,7 @@ async fn the_load_balancer_goes_only_if_it_is_upstreams_alone_and_the_role_allow
     ] {
         let (mut rig, gateway) = taken_over(json!({})).await;
         for name in roles {
-            rig.azure.assign_role(&role(name), &groups.each_ref().map(String::as_str)).unwrap();
+            assign(&rig.azure, &shipped_role(name), &GROUPS);
         }
         let balancer = gateway.balancer();
         if shared {
