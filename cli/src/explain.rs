@@ -4,9 +4,10 @@ use std::{net::IpAddr, process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Pod;
-use kube::{Api, Client, Resource, ResourceExt, api::ObjectMeta};
+use kube::{Api, Client, Resource, api::ObjectMeta};
 use mooring_crds::{
     EgressNode,
+    pod::{has_ended, uid_on_node},
     trace::{EgressTrace, EgressTraceSpec, NODE_LABEL, Path, Tunnel, Verdict, node_label},
 };
 use serde::Serialize;
@@ -77,7 +78,7 @@ pub async fn run(client: &Client, everywhere: bool, options: &Options) -> Result
 
 async fn paths(client: &Client, pod: &Pod, options: &Options) -> Result<Vec<Path>> {
     let (spec, status) = (pod.spec.clone().unwrap_or_default(), pod.status.clone().unwrap_or_default());
-    ensure!(!matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")), "the pod has finished");
+    ensure!(!has_ended(pod), "the pod has finished");
     if spec.host_network == Some(true) {
         return Ok(vec![Path::new(Verdict::Bypass, "HostNetwork", "the pod uses its node's network and address")]);
     }
@@ -105,8 +106,7 @@ async fn paths(client: &Client, pod: &Pod, options: &Options) -> Result<Vec<Path
     let silence = format!("the daemon on {node} does not answer; `kubectl mooring doctor` checks it");
     let spec = EgressTraceSpec {
         node,
-        // kubelet knows a static pod by the UID in this annotation.
-        pod_uid: pod.annotations().get("kubernetes.io/config.mirror").cloned().or(pod.uid()).unwrap_or_default(),
+        pod_uid: uid_on_node(pod),
         address: options.to.map(|to| to.address.to_string()),
         port: options.to.and_then(|to| to.port),
         protocol: options.protocol as u8,

@@ -1,4 +1,10 @@
-//! Labels, annotations and taints that more than one program reads.
+//! Names, labels, annotations and taints that more than one program reads.
+
+/// The controller's Deployment and its Lease.
+pub const CONTROLLER: &str = "mooring-controller";
+
+/// The daemon's DaemonSet.
+pub const DAEMON: &str = "mooring-daemon";
 
 /// On a pod: the gateways that its external traffic leaves through. On a Namespace: the default for its pods.
 pub const GATEWAY_ANNOTATION: &str = "kubernetes.azure.com/static-gateway-configuration";

@@ -2,7 +2,6 @@
 
 use std::{borrow::Cow, fmt, str::FromStr};
 
-use kube::core::ObjectMeta;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
@@ -47,11 +46,6 @@ impl BadReference {
     fn of(text: &str) -> Self {
         Self(text.chars().take(MAX_NAME).collect())
     }
-}
-
-/// Any object's `NAMESPACE/NAME`, or its name alone where it has no namespace.
-pub fn path(object: &ObjectMeta) -> String {
-    object.namespace.iter().chain(&object.name).cloned().collect::<Vec<_>>().join("/")
 }
 
 fn is_name(text: &str, limit: usize) -> bool {

@@ -1,11 +1,13 @@
 //! How a gateway stands, worked out in one way for metrics and for people.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use crate::{
-    EgressNode, GatewayRef, StaticGatewayConfiguration,
+    EgressNode, StaticGatewayConfiguration,
     gateway::{DEGRADED, PoolKind, READY, RECONCILING, STALLED},
-    node::EgressAddress,
+    node::{EgressAddress, GatewayNodeStatus, Serving},
 };
 
 /// What a gateway node does for one gateway.
@@ -35,11 +37,19 @@ impl Duty {
 }
 
 impl EgressNode {
+    /// What its daemon reports of the gateway role.
+    pub fn gateway_role(&self) -> Option<&GatewayNodeStatus> {
+        self.status.as_ref()?.gateway.as_ref()
+    }
+
+    /// The addresses that its daemon has set up.
+    pub fn serving(&self) -> impl Iterator<Item = &Serving> {
+        self.gateway_role().into_iter().flat_map(|role| &role.serving)
+    }
+
     /// Each address that the node has been given. A dead node's last report stays, so `alive` must come from elsewhere.
     pub fn duties(&self, alive: bool) -> impl Iterator<Item = (&EgressAddress, Duty)> {
-        let serving = self.status.iter().flat_map(|status| &status.gateway).flat_map(|gateway| &gateway.serving);
-        let serving: std::collections::BTreeSet<(&GatewayRef, _)> =
-            serving.map(|each| (&each.gateway, each.private_ip)).collect();
+        let serving: BTreeSet<_> = self.serving().map(|each| (&each.gateway, each.private_ip)).collect();
         self.spec.addresses.iter().map(move |address| {
             let duty = match alive && serving.contains(&(&address.gateway, address.private_ip)) {
                 true if address.draining => Duty::Draining,

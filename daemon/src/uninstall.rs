@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use k8s_openapi::api::{apps::v1::DaemonSet, core::v1::ConfigMap};
 use kube::{Api, Client, runtime::watcher::Config};
+use mooring_crds::names::DAEMON;
 use tokio::time::timeout;
 
 use crate::cluster::{Source, follow};
 
-const DAEMON_SET: &str = "mooring-daemon";
 const MARKER: &str = "mooring-installed";
 
 /// With the embedded engine, a restart stops traffic, and a silent API server must not prolong that.
@@ -35,7 +35,7 @@ impl Release {
 
     /// Whether the daemon is being stopped for good. In doubt it is not.
     pub async fn is_ending(&mut self) -> bool {
-        let daemon_set_gone = match timeout(ASK, self.daemon_sets.get_metadata(DAEMON_SET)).await {
+        let daemon_set_gone = match timeout(ASK, self.daemon_sets.get_metadata(DAEMON)).await {
             Ok(Ok(daemon_set)) => daemon_set.metadata.deletion_timestamp.is_some(),
             Ok(Err(kube::Error::Api(refusal))) => matches!(refusal.code, 401 | 403 | 404),
             _ => false,

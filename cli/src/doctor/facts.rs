@@ -11,12 +11,13 @@ use kube::{
     Api, Client, ResourceExt,
     api::{ApiResource, DynamicObject, ListParams},
 };
-use mooring_crds::{EgressNode, StaticGatewayConfiguration, cluster::EgressClusterStatus, names::NODE_READY_LABEL};
+use mooring_crds::{
+    EgressNode, StaticGatewayConfiguration,
+    cluster::EgressClusterStatus,
+    names::{CONTROLLER, DAEMON, NODE_READY_LABEL},
+};
 
 use crate::read::{self, GatewayNode};
-
-pub const CONTROLLER: &str = "mooring-controller";
-pub const DAEMON: &str = "mooring-daemon";
 
 /// Other engines' policies, by group and plural. The chart's roles list the same.
 const FOREIGN_POLICIES: [(&str, &[&str]); 4] = [

@@ -2,12 +2,12 @@
 
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
-use mooring_crds::{path, upstream};
+use mooring_crds::{names::CONTROLLER, path, upstream};
 
 use super::{
     Findings,
     Level::{Error, Warning},
-    facts::{CONTROLLER, Facts},
+    facts::Facts,
 };
 
 /// A Lease is renewed every few seconds. The rest is room for this machine's clock.

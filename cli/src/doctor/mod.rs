@@ -5,13 +5,11 @@ mod gateways;
 mod installation;
 mod nodes;
 
-pub use facts::CONTROLLER;
-
 use std::{collections::BTreeMap, process::ExitCode};
 
 use anyhow::Result;
-use itertools::Itertools;
 use kube::Client;
+use mooring_crds::first_few;
 use serde::Serialize;
 
 use self::facts::Facts;
@@ -115,11 +113,9 @@ impl Report {
                 Level::Warning => Cell::styled(DOUBTFUL, "warning"),
                 Level::Ok => Cell::styled(GOOD, "ok"),
             };
-            let subjects = finding.subjects.iter().take(named).join(", ");
-            let said = match finding.subjects.len().saturating_sub(named) {
-                _ if subjects.is_empty() => finding.message.clone(),
-                0 => format!("{subjects}: {}", finding.message),
-                more => format!("{subjects} and {more} more: {}", finding.message),
+            let said = match finding.subjects.is_empty() {
+                true => finding.message.clone(),
+                false => format!("{}: {}", first_few(&finding.subjects, named), finding.message),
             };
             let fix = finding.fix.as_ref().map(|fix| ["".into(), "".into(), format!("Fix: {fix}").into()]);
             [[level, finding.check.into(), said.into()]].into_iter().chain(fix)

@@ -7,14 +7,14 @@ use k8s_openapi::api::core::v1::{Node, Pod, Taint};
 use kube::ResourceExt;
 use mooring_crds::{
     EgressNode,
-    names::{GATEWAY_LABELS, STARTUP_TAINT},
+    names::{DAEMON, GATEWAY_LABELS, STARTUP_TAINT},
     node::EgressNodeStatus,
 };
 
 use super::{
     Findings,
     Level::{Error, Warning},
-    facts::{DAEMON, Facts, unavailable},
+    facts::{Facts, unavailable},
 };
 
 const MODE: &str = "kubeegressgateway.azure.com/mode=true";
@@ -119,7 +119,7 @@ pub fn udp(facts: &Facts, found: &mut Findings) -> String {
     for (worker, status) in reports(facts) {
         // A node that is down is silent for that reason, and the check of the gateways says so.
         for far in status.unreachable.iter().filter_map(|name| gateway_nodes.get(name)).filter(|far| far.is_ready()) {
-            let Some(end) = far.egress.status.as_ref().and_then(|status| status.gateway.as_ref()) else { continue };
+            let Some(end) = far.egress.gateway_role() else { continue };
             let message = format!("{} does not answer through the tunnel", far.name);
             let fix = format!(
                 "allow UDP from the workers to {}:{} in network security groups and firewalls",

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use itertools::Itertools;
-use mooring_crds::{EgressNode, GatewayRef, node::Serving};
+use mooring_crds::{EgressNode, GatewayRef};
 
 /// How far a node's drain has come.
 #[derive(Debug, PartialEq)]
@@ -23,7 +23,7 @@ impl Progress {
             return Self::AwaitsController;
         }
         let current = node.status.as_ref().and_then(|status| status.observed_generation) == node.metadata.generation;
-        let counts: Option<Vec<_>> = serving(node).map(|each| Some((each.gateway.clone(), each.flows?))).collect();
+        let counts: Option<Vec<_>> = node.serving().map(|each| Some((each.gateway.clone(), each.flows?))).collect();
         match counts {
             Some(counts) if current || (counts.is_empty() && node.spec.addresses.is_empty()) => {
                 Self::Flows(counts.into_iter().filter(|(_, flows)| *flows > 0).collect())
@@ -59,14 +59,10 @@ impl fmt::Display for Progress {
 pub fn stranded(node: &EgressNode, others: &[&EgressNode]) -> Vec<GatewayRef> {
     let takes = |other: &EgressNode, gateway: &GatewayRef| {
         other.spec.addresses.iter().any(|address| address.gateway == *gateway && !address.draining)
-            && serving(other).any(|each| each.gateway == *gateway)
+            && other.serving().any(|each| each.gateway == *gateway)
     };
-    let gateways = serving(node).map(|each| each.gateway.clone());
+    let gateways = node.serving().map(|each| each.gateway.clone());
     gateways.filter(|gateway| !others.iter().any(|other| takes(other, gateway))).collect()
-}
-
-fn serving(node: &EgressNode) -> impl Iterator<Item = &Serving> {
-    node.status.iter().flat_map(|status| &status.gateway).flat_map(|gateway| &gateway.serving)
 }
 
 #[cfg(test)]

@@ -18,6 +18,7 @@ use kube::{
 use mooring_crds::{
     EgressNode, StaticGatewayConfiguration as Gateway,
     cluster::EgressClusterStatus,
+    names::CONTROLLER,
     node::EgressNodeStatus,
     path,
     upstream::{self, Custody},
@@ -25,7 +26,6 @@ use mooring_crds::{
 
 use super::{Goal, gitops};
 use crate::{
-    doctor::CONTROLLER,
     output::{Cell, table},
     read::{self, named},
 };

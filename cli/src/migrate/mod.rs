@@ -106,7 +106,7 @@ async fn advance(client: &Client, goal: Goal, state: &mut String) -> Result<Fact
     loop {
         let start = Instant::now();
         let facts = Facts::read(client, goal).await?;
-        let pause = POLL.max(start.elapsed() * 2);
+        let reading = start.elapsed();
         let Some(Step { changes, waits, .. }) = steps::plan(&facts, goal).into_iter().find(|step| !step.is_done())
         else {
             return Ok(facts);
@@ -119,6 +119,8 @@ async fn advance(client: &Client, goal: Goal, state: &mut String) -> Result<Fact
             eprintln!("{}", plain(&waiting));
             *state = waiting;
         }
+        // While it only waits, it leaves a large cluster's API server two thirds of the time.
+        let pause = if changes.is_empty() { POLL.max(reading * 2) } else { POLL };
         change::apply(client, changes).await?;
         sleep(pause).await;
     }
@@ -129,10 +131,7 @@ fn block(heading: &str, lines: impl Iterator<Item = String>) -> String {
     if lines.is_empty() { lines } else { format!("{heading}\n{lines}") }
 }
 
-/// The first few of a list, and how many more there are.
+/// As much of a list as fits in a line.
 fn some(items: &[String]) -> String {
-    match items.split_at_checked(5) {
-        Some((first, rest)) if !rest.is_empty() => format!("{} and {} more", first.join(", "), rest.len()),
-        _ => items.join(", "),
-    }
+    mooring_crds::first_few(items, 5)
 }

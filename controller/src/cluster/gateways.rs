@@ -8,6 +8,7 @@ use kube::{
 use mooring_crds::{
     StaticGatewayConfiguration as Gateway,
     gateway::{DEGRADED, GatewayStatus, READY, RECONCILING, STALLED},
+    names::CONTROLLER,
 };
 use serde_json::json;
 
@@ -18,7 +19,7 @@ use crate::{
 };
 
 pub async fn run(replica: &Replica, world: &World) {
-    let reporter = Reporter { controller: "mooring-controller".into(), instance: Some(replica.name.clone()) };
+    let reporter = Reporter { controller: CONTROLLER.into(), instance: Some(replica.name.clone()) };
     let serve = world.stale_gateways.serve(|reference| {
         // A recorder folds events of one reason into a series with the first one's message, so none is kept.
         let recorder = Recorder::new(replica.client.clone(), reporter.clone());

@@ -13,6 +13,7 @@ use mooring_crds::{
     choice::Choice,
     names::GATEWAY_ANNOTATION,
     node::{GRANT_ADDRESSES, Grant, Request},
+    pod::has_ended,
 };
 use tokio::sync::Mutex;
 
@@ -62,8 +63,7 @@ fn earns(world: &World, node: &str, gateway: &GatewayRef, pod: &Pod) -> anyhow::
     let spec = pod.spec.as_ref().filter(|spec| spec.node_name.as_deref() == Some(node));
     let spec = spec.with_context(|| format!("the pod {name} is not on this node"))?;
     ensure!(spec.host_network != Some(true), "the pod {name} uses the host's network");
-    let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
-    ensure!(!matches!(phase, Some("Succeeded" | "Failed")), "the pod {name} has ended");
+    ensure!(!has_ended(pod), "the pod {name} has ended");
     Ok(Some(namespace).filter(|namespace| *namespace != gateway.namespace))
 }
 

@@ -11,7 +11,7 @@ use kube::{
     Api, Client, Resource, ResourceExt,
     api::{DeleteParams, ListParams, PostParams},
 };
-use mooring_crds::EgressNode;
+use mooring_crds::{EgressNode, pod::has_ended};
 use tokio::time::sleep;
 
 use super::unless_outdated;
@@ -46,11 +46,9 @@ async fn place(client: &Client, world: &World) -> kube::Result<()> {
     let (mut unguarded, version) = (world.gateway_nodes(), template.resource_version().unwrap_or_default());
     for pod in pods {
         let cordoned = pod.spec.as_ref().and_then(|spec| unguarded.remove(spec.node_name.as_ref()?));
-        let ended =
-            matches!(pod.status.as_ref().and_then(|status| status.phase.as_deref()), Some("Succeeded" | "Failed"));
         let outdated = pod.annotations().get(VERSION_ANNOTATION) != Some(&version);
-        if pod.metadata.deletion_timestamp.is_none() && (ended || cordoned.is_none_or(|cordoned| outdated && !cordoned))
-        {
+        let unwanted = has_ended(&pod) || cordoned.is_none_or(|cordoned| outdated && !cordoned);
+        if unwanted && pod.metadata.deletion_timestamp.is_none() {
             unless_outdated(api.delete(&pod.name_any(), &DeleteParams::default()).await)?;
         }
     }
@@ -88,7 +86,6 @@ pub async fn hold(client: Client, node: &str) {
 }
 
 fn has_draining_flows(node: &EgressNode) -> bool {
-    let mut serving = node.status.iter().flat_map(|status| &status.gateway).flat_map(|gateway| &gateway.serving);
     let draining = |ip| node.spec.addresses.iter().any(|address| address.draining && address.private_ip == ip);
-    serving.any(|each| each.flows != Some(0) && draining(each.private_ip))
+    node.serving().any(|each| each.flows != Some(0) && draining(each.private_ip))
 }

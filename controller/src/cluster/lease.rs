@@ -7,15 +7,13 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::MicroTime,
 };
 use kube::{Api, api::PostParams};
+use mooring_crds::names::CONTROLLER;
 use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until, timeout},
 };
 
 use super::{Replica, unless_outdated};
-
-/// The Lease's name, in Mooring's namespace.
-pub const NAME: &str = "mooring-controller";
 
 /// One replica's part in the election.
 pub struct Candidate {
@@ -74,7 +72,7 @@ impl Candidate {
 
     /// Whether this replica holds the Lease; `None` if someone else wrote it at the same moment.
     async fn try_to_hold(&self, seen: &mut Option<(LeaseSpec, Instant)>) -> kube::Result<Option<bool>> {
-        let mut lease = self.api.get_opt(NAME).await?.unwrap_or_default();
+        let mut lease = self.api.get_opt(CONTROLLER).await?.unwrap_or_default();
         let spec = lease.spec.get_or_insert_default();
         // Clocks differ between nodes, so a Lease has run out when it has been seen unchanged for its duration. A
         // deleted one is waited for likewise, since its holder may not know yet.
@@ -97,8 +95,8 @@ impl Candidate {
             spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
         }
         (spec.renew_time, spec.lease_duration_seconds) = (now, self.duration.as_secs().try_into().ok());
-        let written = match lease.metadata.name.replace(NAME.into()) {
-            Some(_) => self.api.replace(NAME, &PostParams::default(), &lease).await,
+        let written = match lease.metadata.name.replace(CONTROLLER.into()) {
+            Some(_) => self.api.replace(CONTROLLER, &PostParams::default(), &lease).await,
             None => self.api.create(&PostParams::default(), &lease).await,
         };
         Ok(unless_outdated(written)?.map(|_| true))
@@ -110,9 +108,9 @@ impl Candidate {
 
     /// Lets another replica take over at once. Call it only after dropping [`run`](Self::run).
     pub async fn resign(&self) -> kube::Result<()> {
-        let mut lease = self.api.get(NAME).await?;
+        let mut lease = self.api.get(CONTROLLER).await?;
         if lease.spec.as_mut().and_then(|spec| spec.holder_identity.take_if(|holder| *holder == self.name)).is_some() {
-            self.api.replace(NAME, &PostParams::default(), &lease).await?;
+            self.api.replace(CONTROLLER, &PostParams::default(), &lease).await?;
         }
         Ok(())
     }

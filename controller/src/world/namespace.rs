@@ -7,6 +7,7 @@ use kube::ResourceExt;
 use mooring_crds::{
     GatewayRef,
     choice::NamespaceDefault,
+    first_few,
     names::{DEFAULT_STATUS_ANNOTATION, HAS_DEFAULT_LABEL},
 };
 
@@ -87,11 +88,7 @@ impl State {
             self.nodes.contains_key(*name)
                 && node.status.as_ref().is_some_and(|status| status.chained && status.defaults != digest)
         });
-        let behind: Vec<_> = behind.map(|(name, _)| name.as_str()).collect();
-        match behind.len() {
-            0 => None,
-            1..=NAMED => Some(format!("waiting for {}", behind.join(", "))),
-            all => Some(format!("waiting for {} and {} more", behind[..NAMED].join(", "), all - NAMED)),
-        }
+        let behind: Vec<_> = behind.map(|(name, _)| name.clone()).collect();
+        (!behind.is_empty()).then(|| format!("waiting for {}", first_few(&behind, NAMED)))
     }
 }

@@ -97,7 +97,7 @@ impl State {
     }
 
     pub(super) fn daemon(&self, node: &str) -> Option<&GatewayNodeStatus> {
-        self.egress_nodes.get(node)?.status.as_ref()?.gateway.as_ref()
+        self.egress_nodes.get(node)?.gateway_role()
     }
 
     /// Each node that has been given an address for the gateway, with that address and whether the node serves it.

@@ -5,6 +5,7 @@ use kube::{
     Client,
     runtime::events::{Event, EventType, Recorder, Reporter},
 };
+use mooring_crds::names::DAEMON;
 use tracing::warn;
 
 use super::objects::OptedIn;
@@ -19,7 +20,7 @@ pub struct Events {
 impl Events {
     /// For the node of that name.
     pub fn new(client: Client, node: &str) -> Self {
-        let reporter = Reporter { controller: "mooring-daemon".into(), instance: Some(node.into()) };
+        let reporter = Reporter { controller: DAEMON.into(), instance: Some(node.into()) };
         Self { client, reporter, node: node.into() }
     }
 

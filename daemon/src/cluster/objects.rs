@@ -14,14 +14,12 @@ use mooring_crds::{
     gateway::{Consent, READY, parse_ranges},
     names::{GATEWAY_ANNOTATION, GATEWAY_ROLE_LABEL, ROTATE_KEYS_ANNOTATION},
     node::{EgressNodeSpec, EgressNodeStatus, GRANT_ADDRESSES, Grant},
+    pod::{has_ended, uid_on_node},
     upstream::{Custody, Removal},
 };
 use serde::{Deserialize, Serialize};
 
 use crate::pod::Destinations;
-
-/// On the API's copy of a static pod: the UID by which kubelet and the runtime know it.
-const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
 
 /// A pod on this node that has a network of its own and has not finished, as the API server lists it.
 #[derive(Clone, Debug, PartialEq)]
@@ -53,16 +51,14 @@ pub struct OptedIn {
 
 impl Listed {
     pub fn read(pod: core::Pod) -> (String, Option<Self>) {
-        let uid = pod.annotations().get(MIRROR_ANNOTATION).cloned().or(pod.uid()).unwrap_or_default();
-        let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
         let on_host = pod.spec.as_ref().is_some_and(|spec| spec.host_network == Some(true));
-        let listed = (!on_host && !matches!(phase, Some("Succeeded" | "Failed"))).then(|| Self {
+        let listed = (!on_host && !has_ended(&pod)).then(|| Self {
             namespace: pod.namespace().unwrap_or_default(),
             name: pod.name_any(),
             labels: pod.labels().clone().into(),
             annotation: pod.annotations().get(GATEWAY_ANNOTATION).cloned(),
         });
-        (uid, listed)
+        (uid_on_node(&pod), listed)
     }
 
     pub fn within(&self, namespace: &Namespace) -> Pod {

@@ -10,6 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures::{StreamExt, stream};
+use itertools::Itertools;
 use mooring_crds::node::EgressAddress;
 use mooring_netns::Netns;
 use reqwest::{Client, Url, redirect::Policy};
@@ -125,8 +126,10 @@ async fn read(client: Client, url: Url) -> Result<Ipv4Addr> {
 
 fn address_in(answer: &str) -> Result<Ipv4Addr> {
     let words = answer.split(|character: char| !character.is_ascii_digit() && character != '.');
-    let addresses = words.filter_map(|word| word.parse().ok());
-    itertools::Itertools::all_equal_value(&mut { addresses }).map_err(|_| anyhow!("its answer is not one IPv4 address"))
+    words
+        .filter_map(|word| word.parse().ok())
+        .all_equal_value()
+        .map_err(|_| anyhow!("its answer is not one IPv4 address"))
 }
 
 #[cfg(test)]

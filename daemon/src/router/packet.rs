@@ -58,9 +58,6 @@ fn send(socket: &Socket, protocol: u8, source: Ipv4Addr, destination: Ipv4Addr, 
     socket.send_to(&packet, &SocketAddrV4::new(destination, 0).into()).map(drop)
 }
 
-/// RFC 1071, for a few bytes of even number.
 fn checksum(bytes: &[u8]) -> [u8; 2] {
-    let sum: u32 = bytes.as_chunks().0.iter().map(|pair| u32::from(u16::from_be_bytes(*pair))).sum();
-    let folded = (sum & 0xffff) + (sum >> 16);
-    (!((folded + (folded >> 16)) as u16)).to_be_bytes()
+    (!tun_rs::checksum(bytes, 0)).to_be_bytes()
 }

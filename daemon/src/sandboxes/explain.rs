@@ -12,6 +12,7 @@ use mooring_crds::{
         EgressTraceSpec, Path, Tunnel,
         Verdict::{self, Bypass, Dropped, Waiting},
     },
+    upstream::Custody,
 };
 
 use super::{
@@ -57,7 +58,7 @@ impl Sandboxes {
         match self.pod(uid) {
             Ok(Pod::Plain) => return Path::new(Bypass, "Plain", "the pod uses no gateway"),
             Ok(Pod::OptedIn(pod)) if pod.namespace == namespace => {
-                if self.custody(uid) == Some(mooring_crds::upstream::Custody::Upstream) {
+                if self.custody(uid) == Some(Custody::Upstream) {
                     return Path::new(Verdict::Unknown, "Upstream", "its gateway is kube-egress-gateway's");
                 }
             }

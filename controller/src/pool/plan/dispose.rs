@@ -17,7 +17,7 @@ impl Planner<'_> {
         let retained = |why: &str| {
             Some(Reason::PrefixRetained.because(format!(
                 "kept the prefix {} because {why}. A gateway that is made again gets it back. To release its \
-         addresses for good, run: kubectl mooring release {id}",
+                 addresses for good, run: kubectl mooring release {id}",
                 gateway.status.as_ref().map_or("", |status| &status.egress_ip_prefix)
             )))
         };
