@@ -11,7 +11,9 @@ use kube::{
 
 use crate::parse;
 
-const PATIENCE: Duration = Duration::from_secs(15);
+const CONNECT: Duration = Duration::from_secs(15);
+/// A large list can take the API server long, and it gives up by itself after a minute.
+const ANSWER: Duration = Duration::from_secs(65);
 
 /// Which cluster to talk to.
 #[derive(clap::Args, Default)]
@@ -44,7 +46,9 @@ impl Options {
         // It fails only if there is a provider already.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let mut config = self.config().await.context("cannot load the kubeconfig")?;
-        (config.connect_timeout, config.read_timeout) = (Some(PATIENCE), Some(PATIENCE));
+        (config.connect_timeout, config.read_timeout) = (Some(CONNECT), Some(ANSWER));
+        // Otherwise the time for an answer would run from the last one on the same connection.
+        config.reset_reader_on_write = true;
         if let Some(namespace) = self.namespace.clone().filter(|name| !name.is_empty()) {
             config.default_namespace = namespace;
         }
@@ -81,4 +85,44 @@ pub fn explain(error: &anyhow::Error) -> String {
         }
     }
     causes.iter().join(": ")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use tokio::{
+        io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+        net::TcpListener,
+        time::sleep,
+    };
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_pause_between_requests_does_not_shorten_the_wait_for_an_answer() -> Result<()> {
+        let (listener, file) = (TcpListener::bind("127.0.0.1:0").await?, tempfile::NamedTempFile::new()?);
+        let cluster = json!({"name": "slow", "cluster": {"server": format!("http://{}", listener.local_addr()?)}});
+        let context = json!({"name": "slow", "context": {"cluster": "slow"}});
+        serde_json::to_writer(
+            &file,
+            &json!({"current-context": "slow", "clusters": [cluster], "contexts": [context]}),
+        )?;
+        tokio::spawn(async move {
+            let (requests, mut answers) = listener.accept().await?.0.into_split();
+            let mut lines = BufReader::new(requests).lines();
+            while let Some(line) = lines.next_line().await? {
+                if line.is_empty() {
+                    sleep(ANSWER * 2 / 3).await;
+                    answers.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 13\r\n\r\n{\"groups\":[]}").await?;
+                }
+            }
+            anyhow::Ok(())
+        });
+        let client = Options { kubeconfig: Some(file.path().into()), ..Options::default() }.connect().await?;
+        for _ in 0..2 {
+            assert_eq!(client.list_api_groups().await?.groups, []);
+            sleep(ANSWER * 2 / 3).await;
+        }
+        Ok(())
+    }
 }
