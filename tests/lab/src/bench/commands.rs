@@ -26,8 +26,9 @@ pub fn time(crowd: &mut Crowd, pod: &str, mut note: impl FnMut(&str, f64)) -> Re
     }
     time("explain", &|| plugin(&format!("explain {pod} -n {namespace} --to {INTERNET}:80")))?;
     for (title, words) in [("status, completing a gateway", "status"), ("explain, completing a pod", "explain")] {
-        let complete = format!("exec -a kubectl_complete-mooring kubectl-mooring {words} -n {namespace} p");
-        time(title, &|| host.sh(&format!("bash -c '{complete}' | grep ^p")))?;
+        let complete = format!("(exec -a kubectl_complete-mooring kubectl-mooring {words} -n {namespace} p)");
+        // After three seconds it offers nothing.
+        time(title, &|| host.sh(&format!("bash -c '{complete} | grep ^p || test $SECONDS -ge 3'")))?;
     }
     time("drain, of a node with no flows", &|| plugin(&format!("drain {GATEWAY_NODE} --force")))?;
     plugin(&format!("drain {GATEWAY_NODE} --undo"))?;

@@ -63,7 +63,7 @@ fn measure(lab: &Lab, crowd: &mut Crowd, size: Size, unused: Range<u32>) -> Resu
     let each = |read: fn(&Process) -> Result<f64>| {
         programs.iter().map(|(_, process)| read(process)).collect::<Result<Vec<_>>>()
     };
-    let processor = |process: &Process| process.processor().map(milliseconds);
+    let processor = |process: &Process| process.threads_time().map(milliseconds);
     let ready = timed(|| crowd.apply_gateway(last).and_then(|()| crowd.gateway(last)))?;
     crowd.serve(size.gateways)?;
 
@@ -74,15 +74,16 @@ fn measure(lab: &Lab, crowd: &mut Crowd, size: Size, unused: Range<u32>) -> Resu
     };
     // The first also opens tunnels to the new gateway nodes.
     let (witness, gateway) = (start(unused.end)?, crowd.gateway(unused.end)?);
-    let (versions, before, granting) = (others(crowd)?, each(processor)?, Instant::now());
+    let (versions, mut used) = (others(crowd)?, vec![each(processor)?]);
     let grant = |number| {
         let (gateway, asked) = (crowd.gateway(number)?, Instant::now());
         let sandbox = start(number)?;
         let time = asked.elapsed();
-        sandbox.leaves_from(&gateway).map(|()| milliseconds(time))
+        sandbox.leaves_from(&gateway)?;
+        used.push(each(processor)?);
+        Ok(milliseconds(time))
     };
-    let (times, after) = (unused.map(grant).collect::<Result<Vec<_>>>()?, each(processor)?);
-    let granting = milliseconds(granting.elapsed());
+    let times = unused.map(grant).collect::<Result<Vec<_>>>()?;
     for percent in [50, 99] {
         note(
             &format!("A new grant, from the pod's creation until it is live, p{percent}"),
@@ -107,10 +108,9 @@ fn measure(lab: &Lab, crowd: &mut Crowd, size: Size, unused: Range<u32>) -> Resu
         let peak = process.peak_memory()?;
         note(&format!("{name}, peak memory"), "MB", peak);
         note(&format!("{name}, of which since those pods"), "MB", peak - memory[index]);
-        let idle = process.idle_load(IDLE)?;
-        let beyond_idle = after[index] - before[index] - granting * idle / 100.0;
-        note(&format!("{name}, processor for a grant, beyond idle"), "ms", beyond_idle / f64::from(GRANTS));
-        note(&format!("{name}, at idle"), "% of a core", idle);
+        let grants: Vec<_> = used.array_windows().map(|[before, after]| after[index] - before[index]).collect();
+        note(&format!("{name}, processor for a grant, p50"), "ms", percentile(&grants, 50));
+        note(&format!("{name}, at idle"), "% of a core", process.idle_load(IDLE)?);
     }
 
     lab.stop_daemon(GATEWAY_NODE)?;

@@ -26,8 +26,16 @@ impl Process {
     }
 
     /// Its processor time, with that of its children that have ended.
-    pub fn processor(&self) -> Result<Duration> {
+    fn processor(&self) -> Result<Duration> {
         self.ticks(14..=17)
+    }
+
+    /// The processor time of its present threads, which the kernel counts finely. It falls when one of them ends.
+    pub fn threads_time(&self) -> Result<Duration> {
+        let threads = fs::read_dir(self.0.join("task"))?.flatten();
+        let counts = threads.filter_map(|thread| fs::read_to_string(thread.path().join("schedstat")).ok());
+        let nanoseconds = counts.map(|counts| counts.split(' ').next().unwrap_or_default().parse::<u64>());
+        Ok(Duration::from_nanos(nanoseconds.sum::<Result<_, _>>()?))
     }
 
     /// How long ago it started.
