@@ -5,17 +5,30 @@ use std::{
     io::Write,
     os::unix::process::CommandExt,
     path::Path,
-    process::{Child, Command, Stdio},
+    process::{Child, Command, Output, Stdio},
+    sync::mpsc,
     thread,
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
-use nix::sys::{prctl::set_pdeathsig, signal::Signal};
+use anyhow::{Context, Result, bail, ensure};
+use nix::{
+    sys::{
+        prctl::set_pdeathsig,
+        signal::{Signal, kill},
+    },
+    unistd::Pid,
+};
+
+/// How long a program may run. It outlasts the programs' own limits, whose messages say more.
+const TIME_LIMIT: Duration = Duration::from_mins(10);
 
 /// Ways to run a [`Command`].
 pub trait Run {
-    /// Runs to the end with `input` on standard input, and returns standard output. A failure carries standard error.
+    /// Runs to the end with `input` on standard input, whatever the exit status. A program that is stuck is killed.
+    fn outcome(&mut self, input: &str) -> Result<Output>;
+
+    /// The standard output of an [`outcome`](Self::outcome) that must be a success. A failure carries standard error.
     fn feed(&mut self, input: &str) -> Result<String>;
 
     /// [`feed`](Self::feed) with no input.
@@ -23,24 +36,24 @@ pub trait Run {
         self.feed("")
     }
 
+    /// [`run`](Self::run) with no time limit, for a program that downloads.
+    fn run_patiently(&mut self) -> Result<String>;
+
     /// Starts a server that appends to `log` and is killed when the calling thread ends.
     fn start(&mut self, log: &Path) -> Result<Child>;
 }
 
 impl Run for Command {
+    fn outcome(&mut self, input: &str) -> Result<Output> {
+        run_within(self, input, TIME_LIMIT)
+    }
+
     fn feed(&mut self, input: &str) -> Result<String> {
-        let spawned = self.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
-        let mut child = spawned.with_context(|| format!("cannot start `{}`", describe(self)))?;
-        let mut stdin = child.stdin.take().expect("it is piped");
-        let output = thread::scope(|scope| {
-            // A program that stops reading says why in its exit status.
-            scope.spawn(move || stdin.write_all(input.as_bytes()));
-            child.wait_with_output()
-        })?;
-        // A CNI plugin, for one, explains itself on standard output.
-        let errors = String::from_utf8_lossy(if output.stderr.is_empty() { &output.stdout } else { &output.stderr });
-        ensure!(output.status.success(), "`{}` failed ({}): {}", describe(self), output.status, errors.trim());
-        Ok(String::from_utf8_lossy_owned(output.stdout))
+        self.outcome(input).and_then(|output| succeeded(self, output))
+    }
+
+    fn run_patiently(&mut self) -> Result<String> {
+        run_within(self, "", Duration::MAX).and_then(|output| succeeded(self, output))
     }
 
     fn start(&mut self, log: &Path) -> Result<Child> {
@@ -50,6 +63,29 @@ impl Run for Command {
         let spawned = self.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn();
         spawned.with_context(|| format!("cannot start `{}`", describe(self)))
     }
+}
+
+fn run_within(command: &mut Command, input: &str, limit: Duration) -> Result<Output> {
+    let spawned = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+    let mut child = spawned.with_context(|| format!("cannot start `{}`", describe(command)))?;
+    let (pid, mut stdin) = (Pid::from_raw(child.id().cast_signed()), child.stdin.take().expect("it is piped"));
+    let (input, (done, ended)) = (input.to_owned(), mpsc::channel());
+    // Neither thread is joined, because the program's own children may hold the pipes for ever.
+    // A program that stops reading says why in its exit status.
+    thread::spawn(move || stdin.write_all(input.as_bytes()));
+    thread::spawn(move || done.send(child.wait_with_output()));
+    let Ok(output) = ended.recv_timeout(limit) else {
+        kill(pid, Signal::SIGKILL)?;
+        bail!("`{}` has not ended after {limit:?}", describe(command));
+    };
+    Ok(output?)
+}
+
+fn succeeded(command: &Command, output: Output) -> Result<String> {
+    // A CNI plugin, for one, explains itself on standard output.
+    let errors = String::from_utf8_lossy(if output.stderr.is_empty() { &output.stdout } else { &output.stderr });
+    ensure!(output.status.success(), "`{}` failed ({}): {}", describe(command), output.status, errors.trim());
+    Ok(String::from_utf8_lossy_owned(output.stdout))
 }
 
 fn describe(command: &Command) -> String {
@@ -104,4 +140,17 @@ pub(crate) fn sha256(file: &Path) -> Result<String> {
     let output = Command::new("sha256sum").stdin(File::open(file)?).output().context("cannot start sha256sum")?;
     ensure!(output.status.success(), "sha256sum cannot read {}", file.display());
     Ok(String::from_utf8_lossy(&output.stdout).chars().take(64).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stuck_program_fails_with_its_text_also_if_only_its_child_is_left() {
+        for script in ["exec sleep 10", "sleep 10 &"] {
+            let stuck = run_within(Command::new("sh").args(["-c", script]), "", Duration::from_millis(100));
+            assert_eq!(stuck.unwrap_err().to_string(), format!("`sh -c {script}` has not ended after 100ms"));
+        }
+    }
 }

@@ -96,7 +96,7 @@ pub fn install_prometheus() -> Result<PathBuf> {
         fs::create_dir_all(dir)?;
         let mut shell = Command::new("sh");
         shell.env("PATH", SYSTEM_PATH).current_dir(dir).args(["-ec", script]);
-        shell.run().map(drop).context("the tests of monitoring need Debian's or Ubuntu's Prometheus")
+        shell.run_patiently().map(drop).context("the tests of monitoring need Debian's or Ubuntu's Prometheus")
     })?;
     Ok(dir.join("usr/bin"))
 }
@@ -134,10 +134,10 @@ pub fn install(programs: &[(&str, &str)]) -> Result<()> {
         find("apt-get", SYSTEM_PATH).with_context(|| format!("{lacking}; there is no apt-get to install them"))?;
     ensure!(nix::unistd::geteuid().is_root(), "{lacking}; only root can install them");
     eprintln!("Installing {}", packages.join(", "));
-    Command::new(&apt).arg("update").run().context(lacking.clone())?;
+    Command::new(&apt).arg("update").run_patiently().context(lacking.clone())?;
     let mut install = Command::new(&apt);
     install.env("DEBIAN_FRONTEND", "noninteractive").args(["install", "--yes", "--no-install-recommends"]);
-    install.args(packages).run().context(lacking).map(drop)
+    install.args(packages).run_patiently().context(lacking).map(drop)
 }
 
 /// The first file called `program` in the directories of `path`.
@@ -161,7 +161,8 @@ fn from_conda_forge_or(packages: &[String], dir: &Path, download: impl FnOnce(&P
         return download(dir);
     };
     let mut create = Command::new(micromamba);
-    create.args(["create", "--yes", "--quiet", "-c", "conda-forge", "--prefix"]).arg(dir).args(packages).run().map(drop)
+    create.args(["create", "--yes", "--quiet", "-c", "conda-forge", "--prefix"]).arg(dir).args(packages);
+    create.run_patiently().map(drop)
 }
 
 fn from_projects(dir: &Path) -> Result<()> {
@@ -205,7 +206,7 @@ fn download(url: &str, sums: &str, dir: &Path) -> Result<PathBuf> {
     };
     let name = url.rsplit('/').next().unwrap_or(url);
     let file = dir.join(name);
-    curl(url).arg("--output").arg(&file).run()?;
+    curl(url).arg("--output").arg(&file).run_patiently()?;
     let published = curl(sums).run()?;
     // A list has lines of "SUM NAME". Kubernetes publishes a bare sum.
     let expected = published.lines().find_map(|line| {

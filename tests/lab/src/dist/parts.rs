@@ -111,7 +111,8 @@ impl Parts {
 fn crates() -> Result<Vec<Crate>> {
     // The programs are built with the whole workspace's features, so one tree of it has a branch for each.
     let mut tree = images::cargo("tree");
-    let tree = tree.args(["--workspace", "--edges=normal,no-proc-macro", "--prefix=depth", "--no-dedupe"]).run()?;
+    tree.args(["--workspace", "--edges=normal,no-proc-macro", "--prefix=depth", "--no-dedupe"]);
+    let tree = tree.run_patiently()?;
     let (mut linked, mut shipped) = (BTreeSet::new(), false);
     for line in tree.lines() {
         if let Some(root) = line.strip_prefix('0') {

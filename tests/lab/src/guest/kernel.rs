@@ -61,7 +61,7 @@ impl Kernel {
             mv package/boot/vmlinuz-* vmlinuz"#,
             NOT_ON_AZURE_LINUX.join(" ")
         );
-        Command::new("sh").env("PATH", tools::SYSTEM_PATH).current_dir(work).args(["-ec", &script]).run()?;
+        Command::new("sh").env("PATH", tools::SYSTEM_PATH).current_dir(work).args(["-ec", &script]).run_patiently()?;
         fs::write(&self.modules, archive(&work.join("root"))?)?;
         // Last, because it marks the cache as complete.
         Ok(fs::rename(work.join("vmlinuz"), &self.image)?)

@@ -76,7 +76,7 @@ fn inbound_traffic_keeps_the_callers_address_and_kubelets_probes_pass() {
         let caller = wait_for("the service", 30, || {
             Ok(internet.enter(|| std::net::TcpStream::connect_timeout(&SocketAddr::from(node_port), MOMENT))??)
         })?;
-        assert_eq!(listener.accept()?.1, caller.local_addr()?);
+        assert_eq!(accept(&listener)?.peer_addr()?, caller.local_addr()?);
 
         for &address in &pod.addresses {
             let (caller, answer) = pair(&internet.netns()?, &pod.netns, address)?;
@@ -109,7 +109,7 @@ fn a_sidecars_redirects_and_marks_work() {
             (pod.enter(|| TcpListener::bind("0.0.0.0:15001"))??, pod.enter(|| TcpListener::bind("0.0.0.0:15006"))??);
 
         let application = pod.enter(|| net::connect((INTERNET, HTTP_PORT)))??;
-        carries(&outbound.accept()?.0, &application)?;
+        carries(&accept(&outbound)?, &application)?;
         let (proxy, port) = (pod.enter(|| Socket::new(Domain::IPV4, Type::STREAM, None))??, t.port());
         let _server = t.lab.host("internet")?.enter(|| TcpListener::bind((INTERNET_2, port)))??;
         proxy.set_mark(0x539)?;
@@ -117,7 +117,7 @@ fn a_sidecars_redirects_and_marks_work() {
         came_only_from(t, port, &[&gateway])?;
 
         let caller = t.lab.host("internet")?.enter(|| net::connect((pod.address(), 8080)))??;
-        Ok(carries(&inbound.accept()?.0, &caller)?)
+        Ok(carries(&accept(&inbound)?, &caller)?)
     });
 }
 

@@ -16,6 +16,7 @@ use mooring_lab::{
     net, wait_for,
 };
 use mooring_netns::Netns;
+use socket2::SockRef;
 
 use crate::harness::Test;
 
@@ -123,9 +124,16 @@ pub fn pair(client: &Netns, server: &Netns, address: impl Into<IpAddr>) -> Resul
 pub fn call(client: &Netns, listener: &TcpListener) -> Result<(TcpStream, TcpStream)> {
     let address = listener.local_addr()?;
     let near = client.enter(|| net::connect(address))?.with_context(|| format!("cannot reach {address}"))?;
-    let (far, _) = listener.accept()?;
-    far.set_read_timeout(Some(net::PATIENCE))?;
-    Ok((near, far))
+    Ok((near, accept(listener)?))
+}
+
+/// The listener's next connection. Neither the wait for it nor a read from it blocks for ever.
+pub fn accept(listener: &TcpListener) -> Result<TcpStream> {
+    // Linux applies this to `accept` too.
+    SockRef::from(listener).set_read_timeout(Some(net::PATIENCE))?;
+    let (stream, _) = listener.accept().context("no connection arrives")?;
+    stream.set_read_timeout(Some(net::PATIENCE))?;
+    Ok(stream)
 }
 
 /// Checks that a byte gets from one end of a connection to the other.

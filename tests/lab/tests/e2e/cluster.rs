@@ -1,6 +1,6 @@
 //! The cluster stays reachable from an annotated pod, with default values and whatever the gateway says.
 
-use std::net::{IpAddr, TcpListener};
+use std::net::IpAddr;
 
 use anyhow::{Context, Result};
 use ipnet::IpNet;
@@ -11,7 +11,10 @@ use mooring_lab::{
 };
 use serde_json::{Value, json};
 
-use crate::harness::{Test, shared};
+use crate::{
+    checks::pair,
+    harness::{Test, shared},
+};
 
 const NODE_SUBNET: &str = "10.224.0.0/16";
 
@@ -48,9 +51,8 @@ fn reaches_the_cluster(t: &Test, spec: Value) -> Result<()> {
     pod.enter(|| net::connect((KUBERNETES_SERVICE, 443)))?.context("the kubernetes service")?;
     for node in t.lab.nodes()? {
         for (address, own) in [node.address.into(), IpAddr::from(node.address_v6)].into_iter().zip(&pod.addresses) {
-            let listener = t.lab.host(&node.name)?.enter(|| TcpListener::bind((address, 0)))??;
-            let _stream = pod.enter(|| net::connect(listener.local_addr()?))?.context(address)?;
-            assert_eq!(listener.accept()?.1.ip(), *own, "as seen by {}", node.name);
+            let (_near, far) = pair(&pod.netns, &t.lab.host(&node.name)?.netns()?, address)?;
+            assert_eq!(far.peer_addr()?.ip(), *own, "as seen by {}", node.name);
         }
     }
     Ok(())

@@ -1,6 +1,6 @@
 //! `kubectl mooring`, with no rights but those of the chart's roles.
 
-use std::{fs, io::Write, process::Stdio};
+use std::fs;
 
 use anyhow::{Context, Result, ensure};
 use mooring_azure_sim::{Command, lab};
@@ -31,9 +31,7 @@ impl<'a> User<'a> {
     pub fn types(&self, line: &str, input: &str, code: i32) -> Result<String> {
         let mut kubectl = self.t.lab.control_plane()?.command("kubectl-mooring");
         kubectl.args(line.split(' ')).args(["-n", &self.t.name, "--as=someone", "--as-group", self.group]);
-        let mut child = kubectl.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-        drop(child.stdin.take().context("no input")?.write_all(input.as_bytes()));
-        let output = child.wait_with_output()?;
+        let output = kubectl.outcome(input)?;
         let (out, errors) = (String::from_utf8(output.stdout)?, String::from_utf8(output.stderr)?);
         ensure!(output.status.code() == Some(code), "`{line}` ends with {}: {out}{errors}", output.status);
         Ok(if out.starts_with('{') { out } else { out + &errors })

@@ -22,8 +22,7 @@ fn follow(t: &Test, home: &Path, helm: Tool, words: &str) -> Result<String> {
     let block = manual::commands("install", words)?.replace("=busybox", "=localhost/busybox:lab");
     let helm = helm.install()?;
     let script = format!("PATH=$PWD:$(dirname \"$0\"):$PATH\n{}{block}", manual::commands("install", "VERSION=")?);
-    let mut shell = t.lab.control_plane()?.command_in(home, "timeout");
-    shell.args(["240", "bash", "-eo", "pipefail", "-c", &script]).arg(helm).run()
+    t.lab.control_plane()?.command_in(home, "bash").args(["-eo", "pipefail", "-c", &script]).arg(helm).run()
 }
 
 fn the_files_are_whole(release: &Release, home: &Path) -> Result<()> {

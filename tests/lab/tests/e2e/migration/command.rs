@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use mooring_lab::{
-    Pod,
+    Pod, Run,
     addresses::{ECHO_PORT, INTERNET},
 };
 
@@ -26,7 +26,7 @@ fn command(t: &Test, arguments: &str) -> Result<Command> {
 
 /// Checks the exit code, and returns standard output followed by standard error.
 pub fn migrate(t: &Test, arguments: &str, code: i32) -> Result<String> {
-    let output = command(t, arguments)?.output()?;
+    let output = command(t, arguments)?.outcome("")?;
     let said = String::from_utf8([output.stdout, output.stderr].concat())?;
     ensure!(output.status.code() == Some(code), "migrate {arguments} ended with {}: {said}", output.status);
     Ok(said)
