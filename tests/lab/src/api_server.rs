@@ -1,7 +1,7 @@
 //! etcd and kube-apiserver: the start of the lab's control plane, and a fixture by themselves.
 
 use std::{
-    net::{Ipv4Addr, SocketAddrV4, TcpListener},
+    net::{Ipv4Addr, SocketAddrV4},
     path::{Path, PathBuf},
     process::{Child, Command},
     sync::mpsc,
@@ -10,6 +10,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use mooring_netns::Netns;
+use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
 
 use crate::{
@@ -33,22 +34,15 @@ impl ApiServer {
     pub fn start() -> Result<Self> {
         let (bin, dir) = (tools::install_pinned()?.join("bin"), TempDir::new()?);
         let (path, (report, started), (stop, stopped)) = (dir.path().to_owned(), mpsc::channel(), mpsc::channel());
+        let reserved = [reserve_port()?, reserve_port()?, reserve_port()?];
+        let [api, client, peer] = reserved.each_ref().map(|(_, port)| *port);
+        let address = SocketAddrV4::new(Ipv4Addr::LOCALHOST, api);
         // The processes die with the thread that started them, and the caller's may end before this value does.
-        let keeper = thread::spawn(move || {
-            let servers = free_ports().and_then(|[api, client, peer]| {
-                Servers::start(
-                    &bin,
-                    &path,
-                    &path.join("etcd"),
-                    SocketAddrV4::new(Ipv4Addr::LOCALHOST, api),
-                    [client, peer],
-                )
-            });
-            match servers {
+        let keeper =
+            thread::spawn(move || match Servers::start(&bin, &path, &path.join("etcd"), address, [client, peer]) {
                 Ok(servers) => drop((report.send(Ok(servers.api.clone())), stopped.recv())),
                 Err(error) => drop(report.send(Err(error))),
-            }
-        });
+            });
         Ok(Self { api: started.recv()??, keeper: Some((stop, keeper)), dir })
     }
 
@@ -72,10 +66,13 @@ impl Drop for ApiServer {
     }
 }
 
-fn free_ports() -> Result<[u16; 3]> {
-    let bind = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
-    let (a, b, c) = (bind()?, bind()?, bind()?);
-    Ok([a.local_addr()?.port(), b.local_addr()?.port(), c.local_addr()?.port()])
+/// A free port on loopback. While the socket lives, a server can listen there and the kernel gives it to nobody else.
+fn reserve_port() -> Result<(Socket, u16)> {
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+    socket.set_reuse_address(true)?;
+    socket.bind(&SocketAddrV4::new(Ipv4Addr::LOCALHOST, 0).into())?;
+    let port = socket.local_addr()?.as_socket().context("the socket has no port")?.port();
+    Ok((socket, port))
 }
 
 /// The control plane's processes, with the cluster's certificate authority.
