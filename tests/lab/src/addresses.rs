@@ -38,9 +38,9 @@ pub const NODES_V6: &str = "fd00:10:224::/64";
 pub const PODS: &str = "10.244.0.0/16";
 /// Pods: a /64 for each node.
 pub const PODS_V6: &str = "fd00:10:244::/48";
-/// Services.
+/// Services' IPv4 addresses.
 pub const SERVICES: &str = "10.96.0.0/16";
-/// Services.
+/// Services' IPv6 addresses.
 pub const SERVICES_V6: &str = "fd00:10:96::/112";
 /// The `kubernetes` service.
 pub const KUBERNETES_SERVICE: Ipv4Addr = Ipv4Addr::new(10, 96, 0, 1);

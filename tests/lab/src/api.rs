@@ -29,7 +29,7 @@ impl Api {
     /// A client for `server`, as reached from `netns`, with the credentials in `pki`.
     pub(crate) fn new(server: &str, pki: &Path, netns: Netns) -> Result<Self> {
         // A connection would not outlive its call's runtime.
-        let client = client(pki).map(|client| client.pool_max_idle_per_host(0))?.build()?;
+        let client = client(pki)?.pool_max_idle_per_host(0).build()?;
         Ok(Self { client, server: server.into(), pki: pki.into(), netns: Arc::new(netns), runtime: None })
     }
 

@@ -35,7 +35,7 @@ impl Lab {
         // A rolling restart would wait for pods that never become ready, which is what is being debugged.
         let old = self.mooring_pods()?;
         self.install_without_waiting(arguments)?;
-        old.iter().try_for_each(|pod| api.delete(&pod_path(pod)))?;
+        old.iter().try_for_each(|pod| api.delete(&mooring_pod_path(pod)))?;
         self.wait_for_mooring()
     }
 
@@ -86,14 +86,32 @@ impl Lab {
             for container in items(&pod["spec"]["initContainers"]).iter().chain(items(&pod["spec"]["containers"])) {
                 let [name, node] =
                     [&container["name"], &pod["spec"]["nodeName"]].map(|text| text.as_str().unwrap_or(""));
-                let log = format!("{}/log?container={name}&tailLines=40", pod_path(&pod));
+                let log = format!("{}/log?container={name}&tailLines=40", mooring_pod_path(&pod));
                 section(&format!("{name} on {node}"), self.api().and_then(|api| api.text(&log)));
             }
         }
         report + &format!("--- Kubernetes' own logs are in {}", self.log_dir().display())
     }
 
-    fn mooring_pods(&self) -> Result<Vec<Value>> {
+    /// The pod of the DaemonSet `name`, such as `mooring-daemon`, on `node`.
+    pub fn pod_of(&self, name: &str, node: &str) -> Result<Value> {
+        let is_it = |pod: &Value| {
+            pod["metadata"]["labels"]["app.kubernetes.io/name"] == name && pod["spec"]["nodeName"] == node
+        };
+        self.mooring_pods()?.into_iter().find(is_it).with_context(|| format!("{node} has no pod of {name}"))
+    }
+
+    /// A token for the service account of one of Mooring's pods, bound to the pod as kubelet's are.
+    pub fn token_of(&self, pod: &Value) -> Result<String> {
+        let account = pod["spec"]["serviceAccountName"].as_str().context("the pod has no service account")?;
+        let bound = json!({ "kind": "Pod", "name": pod["metadata"]["name"], "uid": pod["metadata"]["uid"] });
+        let path = format!("/api/v1/namespaces/{NAMESPACE}/serviceaccounts/{account}/token");
+        let answer = self.api()?.post(&path, &json!({ "spec": { "boundObjectRef": bound } }))?;
+        Ok(answer["status"]["token"].as_str().context("there is no token")?.into())
+    }
+
+    /// All of the release's pods.
+    pub fn mooring_pods(&self) -> Result<Vec<Value>> {
         Ok(items(&self.api()?.get(&format!("/api/v1/namespaces/{NAMESPACE}/pods"))?["items"]).to_vec())
     }
 
@@ -129,6 +147,7 @@ impl Lab {
     }
 }
 
-fn pod_path(pod: &Value) -> String {
+/// The API path of one of Mooring's pods.
+pub fn mooring_pod_path(pod: &Value) -> String {
     format!("/api/v1/namespaces/{NAMESPACE}/pods/{}", pod["metadata"]["name"].as_str().unwrap_or_default())
 }

@@ -9,6 +9,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, ensure};
 use ipnet::IpNet;
 use jiff::Timestamp;
+use mooring_azure_sim::{Command, Machine, lab::SCALE_SET_ID};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
@@ -157,10 +158,19 @@ impl Lab {
         Ok(serde_json::from_value(self.azure("GET", "/simulator/log", Value::Null)?)?)
     }
 
+    /// Steers the simulator.
+    pub fn simulate(&self, command: Command) -> Result<Value> {
+        self.azure("POST", "/simulator/control", json!(command))
+    }
+
+    /// Azure's machines, with the addresses that work.
+    pub fn wiring(&self) -> Result<Vec<Machine>> {
+        Ok(serde_json::from_value(self.azure("GET", "/simulator/wiring", Value::Null)?)?)
+    }
+
     /// Sets the number of instances in the gateway pool. Nodes come and go as Azure's operation ends.
     pub fn scale_gateways(&self, capacity: u32) -> Result<()> {
-        let command = json!({ "scale": { "id": mooring_azure_sim::lab::SCALE_SET_ID, "capacity": capacity } });
-        self.azure("POST", "/simulator/control", command).map(drop)
+        self.simulate(Command::Scale { id: SCALE_SET_ID.into(), capacity }).map(drop)
     }
 
     /// Ends Kubernetes' controllers and its scheduler, and gives new machines no power. Objects then stay as they are

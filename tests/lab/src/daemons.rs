@@ -5,7 +5,7 @@ use std::fs;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
-use crate::{Lab, NAMESPACE, process::wait_for, workload::items};
+use crate::{Lab, NAMESPACE, mooring_pod_path, process::wait_for};
 
 /// The primary CNI's configuration on a node.
 pub const CHAIN: &str = "/etc/cni/net.d/10-lab.conflist";
@@ -39,7 +39,10 @@ impl Lab {
     pub fn stop_daemon(&self, node: &str) -> Result<()> {
         self.host(node)?.sh(&format!("{IMAGES} tag --force {IMAGE} {HELD}; {IMAGES} remove {IMAGE}"))?;
         wait_for("the daemon to end", 30, || {
-            ensure!(self.signal_daemon(node, "KILL").is_err(), "it ran");
+            if !self.processes(node, "mooring-daemon")?.is_empty() {
+                self.signal_daemon(node, "KILL")?;
+                bail!("it still runs");
+            }
             Ok(())
         })
     }
@@ -61,7 +64,8 @@ impl Lab {
         wait_for("the daemon to start", 90, || {
             if self.processes(node, "mooring-daemon")?.is_empty() {
                 // kubelet tries again at any change to the pod. Without an API server, it does so every 10 to 15 s.
-                self.touch_daemon_pod(node)?;
+                let touch = json!({ "metadata": { "annotations": { "lab/started": jiff::Timestamp::now() } } });
+                self.api()?.patch(&mooring_pod_path(&self.pod_of("mooring-daemon", node)?), &touch)?;
                 bail!("none runs on {node}");
             }
             Ok(())
@@ -90,15 +94,5 @@ impl Lab {
             ensure!(running == replicas as usize, "{running} run");
             Ok(())
         })
-    }
-
-    fn touch_daemon_pod(&self, node: &str) -> Result<()> {
-        let (api, pods) = (self.api()?, format!("/api/v1/namespaces/{NAMESPACE}/pods"));
-        let query = format!("labelSelector=app.kubernetes.io/name=mooring-daemon&fieldSelector=spec.nodeName={node}");
-        for pod in items(&api.get(&format!("{pods}?{query}"))?["items"]) {
-            let path = format!("{pods}/{}", pod["metadata"]["name"].as_str().unwrap_or_default());
-            api.patch(&path, &json!({ "metadata": { "annotations": { "lab/started": jiff::Timestamp::now() } } }))?;
-        }
-        Ok(())
     }
 }

@@ -32,7 +32,7 @@ use std::{
 
 pub use api::Api;
 pub use api_server::ApiServer;
-pub use chart::NAMESPACE;
+pub use chart::{NAMESPACE, mooring_pod_path};
 pub use control::{AzureAnswer, Flow, Node};
 pub use daemons::CHAIN;
 pub use guest::{Guest, GuestNode};
@@ -40,7 +40,9 @@ pub use host::Host;
 pub use lifecycle::Options;
 pub use process::{Run, wait_for};
 pub use runtime::Runtime;
-pub use workload::{Gateway, Namespace, Pod, PodSpec, condition, items};
+pub use workload::{
+    EGRESS_NODES, GATEWAY_ANNOTATION, Gateway, Namespace, Pod, PodSpec, VERSION as API_VERSION, condition, items,
+};
 
 /// One lab, known by its state directory. It need not be up.
 #[derive(Clone, Debug)]
@@ -74,6 +76,3 @@ pub fn checkout() -> &'static Path {
 fn setting(name: &str) -> Option<String> {
     env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
-
-/// The API path of the `EgressNode`s.
-pub const EGRESS_NODES: &str = "/apis/egressgateway.kubernetes.azure.com/v1alpha1/egressnodes";

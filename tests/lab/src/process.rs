@@ -12,6 +12,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use mooring_netns::Netns;
 use nix::{
     sys::{
         prctl::set_pdeathsig,
@@ -111,6 +112,11 @@ pub fn wait_for<T>(what: &str, seconds: u64, mut attempt: impl FnMut() -> Result
             }
         }
     }
+}
+
+/// Runs `ip` commands in `netns`, one a line.
+pub(crate) fn ip(netns: &Netns, commands: &str) -> Result<()> {
+    netns.enter(|| Command::new("ip").args(["-batch", "-"]).feed(commands))?.map(drop).context(commands.to_owned())
 }
 
 /// Writes a file and the directories above it.

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use mooring_netns::Netns;
 use serde_json::{Value, json};
 
-use crate::{Host, Namespace, Run, tools};
+use crate::{Host, Namespace, Run, process::ip, tools};
 
 /// Makes sandboxes for one pod.
 pub struct Runtime {
@@ -47,7 +47,7 @@ impl Runtime {
             "link add eth0 up type veth peer name loose\nlink set loose up\naddress add {address}/24 dev eth0
             route add default via 169.254.1.1 dev eth0 onlink"
         );
-        netns.enter(|| Command::new("ip").args(["-batch", "-"]).feed(&commands))??;
+        ip(&netns, &commands)?;
         Ok(netns)
     }
 

@@ -12,8 +12,12 @@ use crate::{
     process::{Run, wait_for},
 };
 
-pub(crate) const VERSION: &str = "egressgateway.kubernetes.azure.com/v1alpha1";
-const GATEWAY_ANNOTATION: &str = "kubernetes.azure.com/static-gateway-configuration";
+/// The `apiVersion` of Mooring's kinds.
+pub const VERSION: &str = "egressgateway.kubernetes.azure.com/v1alpha1";
+/// The API path of the `EgressNode`s.
+pub const EGRESS_NODES: &str = "/apis/egressgateway.kubernetes.azure.com/v1alpha1/egressnodes";
+/// On a pod or a namespace: the gateways to use.
+pub const GATEWAY_ANNOTATION: &str = "kubernetes.azure.com/static-gateway-configuration";
 
 /// The elements of a JSON array, or none if it is absent.
 pub fn items(array: &Value) -> &[Value] {
@@ -36,7 +40,7 @@ pub struct Namespace {
     pub name: String,
 }
 
-/// A gateway that is Ready.
+/// A gateway that has its addresses.
 #[derive(Clone, Debug)]
 pub struct Gateway {
     /// The object as it was read then.
@@ -80,6 +84,11 @@ impl Namespace {
         self.api.apply(&object)
     }
 
+    /// Its own path in the API.
+    pub fn path(&self) -> String {
+        format!("/api/v1/namespaces/{}", self.name)
+    }
+
     /// A gateway's path in the API.
     pub fn gateway_path(&self, name: &str) -> String {
         format!("/apis/{VERSION}/namespaces/{}/staticgatewayconfigurations/{name}", self.name)
@@ -87,7 +96,7 @@ impl Namespace {
 
     /// A pod's path in the API.
     pub fn pod_path(&self, name: &str) -> String {
-        format!("/api/v1/namespaces/{}/pods/{name}", self.name)
+        format!("{}/pods/{name}", self.path())
     }
 
     /// Applies a gateway without waiting. It is on the lab's pool unless `spec` names a pool or a scale set.
@@ -106,9 +115,7 @@ impl Namespace {
             let (status, ready) = (&object["status"], condition(&object, "Ready"));
             ensure!(ready["status"] == "True", "it says {ready}");
             ensure!(status["observedGeneration"] == object["metadata"]["generation"], "its status is out of date");
-            let ranges = status["egressIpPrefix"].as_str().context("it has no egressIpPrefix")?.split(',');
-            let ranges = ranges.map(|range| range.parse().or_else(|_| range.parse::<IpAddr>().map(IpNet::from)));
-            Ok(Gateway { ranges: ranges.collect::<Result<_, _>>()?, object })
+            Gateway::new(object)
         })
     }
 
@@ -116,6 +123,16 @@ impl Namespace {
     pub fn gateway(&self, name: &str, spec: Value) -> Result<Gateway> {
         self.apply_gateway(name, spec)?;
         self.ready_gateway(name)
+    }
+
+    /// Applies an egress NetworkPolicy for the pods with `labels`, and returns its path in the API.
+    pub fn apply_policy(&self, name: &str, labels: Value, rules: Value) -> Result<String> {
+        Api::path(&self.apply(json!({
+            "apiVersion": "networking.k8s.io/v1",
+            "kind": "NetworkPolicy",
+            "metadata": { "name": name },
+            "spec": { "podSelector": { "matchLabels": labels }, "policyTypes": ["Egress"], "egress": rules },
+        }))?)
     }
 
     /// Waits until a pod's first container runs.
@@ -164,7 +181,7 @@ impl Namespace {
     /// Waits for an event on the object `name` whose message contains `text`, and returns the message.
     pub fn event(&self, name: &str, text: &str) -> Result<String> {
         wait_for(&format!("an event on {name} that says {text:?}"), 90, || {
-            let path = format!("/api/v1/namespaces/{}/events?fieldSelector=involvedObject.name={name}", self.name);
+            let path = format!("{}/events?fieldSelector=involvedObject.name={name}", self.path());
             let events = self.api.get(&path)?;
             let messages: Vec<_> =
                 items(&events["items"]).iter().filter_map(|event| event["message"].as_str()).collect();
@@ -178,9 +195,28 @@ impl Namespace {
         self.api.delete(path)?;
         wait_for(&format!("{path} to go"), 120, || self.api.find(path)?.is_none().then_some(()).context("it is there"))
     }
+
+    /// Asks for the namespace itself to be deleted. It does not wait.
+    pub fn discard(&self) -> Result<()> {
+        // Kubernetes waits five seconds before it empties a namespace.
+        self.api.delete(&format!("{}/pods", self.path()))?;
+        self.api.delete(&self.path())
+    }
 }
 
 impl Gateway {
+    /// Reads the addresses in the status of `object`.
+    pub fn new(object: Value) -> Result<Self> {
+        let ranges = object["status"]["egressIpPrefix"].as_str().context("it has no egressIpPrefix")?.split(',');
+        let ranges = ranges.map(|range| range.parse().or_else(|_| range.parse::<IpAddr>().map(IpNet::from)));
+        Ok(Self { ranges: ranges.collect::<Result<_, _>>()?, object })
+    }
+
+    /// The id of its public prefix in Azure.
+    pub fn prefix_id(&self) -> Result<&str> {
+        self.object["status"]["prefix"]["id"].as_str().context("status names no prefix")
+    }
+
     /// Whether `address` is one of the gateway's.
     pub fn owns(&self, address: IpAddr) -> bool {
         self.ranges.iter().any(|range| range.contains(&address))
@@ -251,16 +287,8 @@ impl Pod {
 
     /// Runs a shell script in the pod's container, with no more rights than the pod has.
     pub fn exec(&self, script: &str) -> Result<String> {
-        self.namespace.lab.kubectl(&[
-            "exec",
-            "--namespace",
-            &self.namespace.name,
-            &self.name,
-            "--",
-            "sh",
-            "-ec",
-            script,
-        ])
+        let Namespace { lab, name, .. } = &self.namespace;
+        lab.kubectl(&["exec", "--namespace", name, &self.name, "--", "sh", "-ec", script])
     }
 
     /// Sets or removes the annotation on the running pod.

@@ -89,10 +89,10 @@ impl Cluster {
         lab.cut(NATIVE)?;
         wait_for("the pod to use the guest", 60, || seen_as(&self.worker, "first", via_guest))?;
         carries(&self.worker, "first", via_guest)?;
-        let links = self.gateway.guest.sh("cat /proc/modules")?;
-        ensure!(links.lines().any(|module| module.starts_with("ipvlan ")), "the uplink is not ipvlan: {links}");
+        let modules = self.gateway.guest.sh("cat /proc/modules")?;
+        ensure!(modules.lines().any(|module| module.starts_with("ipvlan ")), "the uplink is not ipvlan: {modules}");
         let problem = &self.egress_node(GUEST)?["status"]["problem"];
-        ensure!(links.contains("sch_htb ") && problem.is_null(), "the limit is not in place: {problem}");
+        ensure!(modules.contains("sch_htb ") && problem.is_null(), "the limit is not in place: {problem}");
 
         self.step(&format!("{native} to kernel"));
         let pod = self.namespace.pod(PodSpec::new("native").gateway(GATEWAY).on(self.native_worker))?;

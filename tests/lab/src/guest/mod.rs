@@ -24,7 +24,7 @@ use self::kernel::Kernel;
 pub use self::node::GuestNode;
 use crate::{
     images::{self, Image},
-    process::{Run, tail, wait_for, write},
+    process::{Run, ip, tail, wait_for, write},
     tools,
 };
 
@@ -109,9 +109,4 @@ impl Drop for Guest {
     fn drop(&mut self) {
         drop(self.qemu.kill().and_then(|()| self.qemu.wait()));
     }
-}
-
-/// Runs `ip` commands, one a line.
-fn ip(netns: &Netns, commands: &str) -> Result<()> {
-    netns.enter(|| Command::new("ip").args(["-batch", "-"]).feed(commands))?.map(drop)
 }

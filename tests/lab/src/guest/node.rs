@@ -17,13 +17,12 @@ use serde_json::{Value, json};
 use super::{
     Guest,
     container::{self, IMAGE, SERVICE_ACCOUNT, quote, text},
-    ip,
 };
 use crate::{
     Api, CHAIN, Lab, NAMESPACE, Namespace, Node, PodSpec,
     images::{self, Image, system_program},
     items,
-    process::{wait_for, write},
+    process::{ip, wait_for, write},
     tools,
 };
 
@@ -47,8 +46,7 @@ impl Lab {
     /// is put on its `PATH`.
     pub fn replace_with_guest(&self, name: &str, caller: &Path) -> Result<GuestNode> {
         let (api, node, host) = (self.api()?, self.node(name)?, self.host(name)?);
-        let query = format!("labelSelector=app.kubernetes.io/name=mooring-daemon&fieldSelector=spec.nodeName={name}");
-        let pod = &api.get(&format!("/api/v1/namespaces/{NAMESPACE}/pods?{query}"))?["items"][0];
+        let pod = &self.pod_of("mooring-daemon", name)?;
         let guest = Guest::boot(&self.log_dir().join(format!("{name}-guest.log")), |image| {
             image.add(caller, "usr/local/bin/caller")?;
             self.furnish(image, &node, pod)
@@ -102,12 +100,8 @@ impl Lab {
 
         images::unpack(&self.dir.join("images/mooring.tar"), &root.join(IMAGE))?;
 
-        let account = text(&pod["spec"]["serviceAccountName"])?;
-        let bound = json!({ "kind": "Pod", "name": pod["metadata"]["name"], "uid": pod["metadata"]["uid"] });
-        let path = format!("/api/v1/namespaces/{NAMESPACE}/serviceaccounts/{account}/token");
-        let token = self.api()?.post(&path, &json!({ "spec": { "boundObjectRef": bound } }))?;
         let secrets = root.join(SERVICE_ACCOUNT);
-        write(secrets.join("token"), text(&token["status"]["token"])?)?;
+        write(secrets.join("token"), self.token_of(pod)?)?;
         write(secrets.join("namespace"), NAMESPACE)?;
         write(secrets.join("ca.crt"), fs::read(self.dir.join("pki/ca.crt"))?)
     }

@@ -5,7 +5,7 @@ use std::{fs, process::Command};
 use anyhow::{Context, Result};
 use mooring_netns::Netns;
 
-use crate::process::Run;
+use crate::process::{Run, ip};
 
 /// A network namespace that the lab made.
 pub(super) struct Network(pub Netns);
@@ -32,7 +32,7 @@ impl Network {
 
     /// Runs `ip` commands, one a line.
     pub fn ip(&self, commands: &str) -> Result<()> {
-        self.0.enter(|| Command::new("ip").args(["-batch", "-"]).feed(commands))?.map(drop).context(commands.to_owned())
+        ip(&self.0, commands)
     }
 
     /// Loads nftables rules in one transaction.

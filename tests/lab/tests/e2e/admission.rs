@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::{Context, ensure};
 use mooring_lab::{
-    EGRESS_NODES, PodSpec,
+    CHAIN, EGRESS_NODES, PodSpec,
     addresses::{INTERNET, ORDINARY_EGRESS},
     condition, items, wait_for,
 };
@@ -81,8 +81,7 @@ fn a_pod_that_started_outside_the_chain_is_attached_when_the_daemon_starts() {
         t.lab.start_daemon("worker-1")?;
         comes_to_use(&pod, &gateway)?;
         wait_for("the event and the chain", 30, || {
-            let events =
-                t.api.get(&format!("/api/v1/namespaces/{}/events?fieldSelector=reason=AttachedLate", t.name))?;
+            let events = t.api.get(&format!("{}/events?fieldSelector=reason=AttachedLate", t.path()))?;
             ensure!(items(&events["items"]).iter().any(|event| event["involvedObject"]["name"] == "late"), "no event");
             ensure!(
                 fs::read_to_string(t.lab.host("worker-1")?.path(CHAIN))?.contains("mooring-cni"),
@@ -98,12 +97,8 @@ fn after_a_reboot_an_annotated_pod_waits_for_the_daemon_and_a_plain_one_does_not
     exclusive(|t| {
         let (gateway, port) = (t.gateway("partner", json!({}))?, t.port());
         let script = format!("nc -w 1 {INTERNET} {port}");
-        drop(
-            t.pods(
-                [PodSpec::new("annotated").gateway("partner").script(&script), PodSpec::new("plain")]
-                    .map(|pod| pod.on("worker-1")),
-            )?,
-        );
+        let pods = [PodSpec::new("annotated").gateway("partner").script(&script), PodSpec::new("plain")];
+        t.pods(pods.map(|pod| pod.on("worker-1")))?;
         let before = t.flows_to(port)?.len();
         t.lab.stop_daemon("worker-1")?;
         t.lab.reboot("worker-1")?;

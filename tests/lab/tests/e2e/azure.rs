@@ -2,8 +2,8 @@
 
 use std::net::Ipv4Addr;
 
-use anyhow::{Context, Result, ensure};
-use mooring_azure_sim::{Machine, lab};
+use anyhow::{Result, ensure};
+use mooring_azure_sim::lab;
 use mooring_lab::{Gateway, items, wait_for};
 use serde_json::{Value, json};
 
@@ -19,15 +19,11 @@ fn compute_writes(t: &Test) -> Result<Vec<(String, Value)>> {
 
 /// Each node that sends from one of the gateway's addresses, with the private and the public address.
 fn wired(t: &Test, gateway: &Gateway) -> Result<Vec<(String, Ipv4Addr, Ipv4Addr)>> {
-    let machines: Vec<Machine> = serde_json::from_value(t.lab.azure("GET", "/simulator/wiring", Value::Null)?)?;
+    let machines = t.lab.wiring()?;
     let all = machines.iter().flat_map(|machine| {
         machine.secondaries.iter().filter_map(|address| Some((machine.name.clone(), address.private, address.public?)))
     });
     Ok(all.filter(|(_, _, public)| gateway.owns((*public).into())).collect())
-}
-
-fn prefix_id(gateway: &Gateway) -> Result<&str> {
-    gateway.object["status"]["prefix"]["id"].as_str().context("status names no prefix")
 }
 
 #[test]
@@ -94,15 +90,10 @@ fn status_shows_the_scale_set_and_each_nodes_addresses() {
 fn deleting_a_gateway_removes_its_ip_configurations_and_keeps_its_prefix_for_its_return() {
     shared(|t| {
         let gateway = t.gateway("pruned", json!({}))?;
-        let id = prefix_id(&gateway)?;
+        let id = gateway.prefix_id()?;
         let model_uses_prefix = || {
-            anyhow::Ok(
-                t.lab
-                    .azure("GET", lab::SCALE_SET_ID, Value::Null)?
-                    .to_string()
-                    .to_lowercase()
-                    .contains(&id.to_lowercase()),
-            )
+            let model = t.lab.azure("GET", lab::SCALE_SET_ID, Value::Null)?.to_string();
+            anyhow::Ok(model.to_lowercase().contains(&id.to_lowercase()))
         };
         assert!(model_uses_prefix()? && !wired(t, &gateway)?.is_empty());
         t.remove(&t.gateway_path("pruned"))?;
@@ -118,7 +109,7 @@ fn deleting_a_gateway_removes_its_ip_configurations_and_keeps_its_prefix_for_its
 fn deleting_a_gateway_releases_its_prefix_when_the_owner_asked_for_that() {
     shared(|t| {
         let gateway = t.gateway("released", json!({ "reclaimPolicy": "Delete" }))?;
-        let status = || anyhow::Ok(t.lab.azure_request("GET", prefix_id(&gateway)?, Value::Null)?.status);
+        let status = || anyhow::Ok(t.lab.azure_request("GET", gateway.prefix_id()?, Value::Null)?.status);
         assert_eq!(status()?, 200);
         t.remove(&t.gateway_path("released"))?;
         assert_eq!(status()?, 404);

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use mooring_lab::{
-    Options, PodSpec,
+    CHAIN, Options, PodSpec,
     addresses::{HTTP_PORT, INTERNET, INTERNET_2, ORDINARY_EGRESS},
     condition, net, wait_for,
 };
@@ -157,7 +157,7 @@ fn uninstalling_restores_the_nodes_releases_no_address_and_leaves_annotated_pods
         }
         refused(&pod, (INTERNET, HTTP_PORT))?;
         chatter.came_only_from(t, &[&gateway])?;
-        let prefix = gateway.object["status"]["prefix"]["id"].as_str().context("no prefix")?;
+        let prefix = gateway.prefix_id()?;
         assert_eq!(t.lab.azure("GET", prefix, json!(null))?["properties"]["ipPrefix"], json!(gateway.ranges[0]));
 
         t.lab.power_on("worker-1")?;

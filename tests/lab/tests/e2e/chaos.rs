@@ -29,13 +29,11 @@ fn disturb(t: &Test, zones: &Zones, random: &mut StdRng) -> Result<()> {
         |begin: Result<()>, end: &dyn Fn() -> Result<()>| begin.map(|()| thread::sleep(moment)).and_then(|()| end());
     let wreck =
         |host, command: String| lasting(t.lab.host(host)?.sh(&format!("{command} || true")).map(drop), &|| Ok(()));
-    let cordon =
-        |on: bool| t.api.patch(&format!("/api/v1/nodes/{node}"), &json!({ "spec": { "unschedulable": on } })).map(drop);
     match random.random_range(0..11) {
         0 => lasting(t.lab.cut(node), &|| t.lab.heal(node)),
         1 => lasting(t.lab.signal_daemon(either, "STOP"), &|| t.lab.signal_daemon(either, "CONT")),
         2 => lasting(t.lab.signal_daemon(either, "KILL"), &|| t.lab.start_daemon(either)),
-        3 => lasting(cordon(true), &|| cordon(false)),
+        3 => lasting(t.cordon(node, true), &|| t.cordon(node, false)),
         4 => lasting(t.lab.stop_api_server(), &|| t.lab.start_api_server()),
         5 => lasting(t.lab.reboot(node), &|| t.lab.start_daemon(node)),
         6 => wreck(

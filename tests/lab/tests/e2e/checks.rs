@@ -9,11 +9,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-pub use mooring_lab::CHAIN;
 use mooring_lab::{
     Gateway, Pod,
     addresses::{HTTP_PORT, INTERNET},
-    net, wait_for,
+    condition, net, wait_for,
 };
 use mooring_netns::Netns;
 use socket2::SockRef;
@@ -149,6 +148,16 @@ pub fn is_held(t: &Test, pod: &str) -> Result<()> {
     Ok(())
 }
 
+/// Waits until a gateway is not Ready, with a message that contains `text`.
+pub fn becomes_unready(t: &Test, gateway: &str, text: &str) -> Result<()> {
+    wait_for(&format!("the gateway {gateway} to say {text:?}"), 60, || {
+        let gateway = t.api.get(&t.gateway_path(gateway))?;
+        let ready = condition(&gateway, "Ready");
+        ensure!(ready["status"] == "False" && ready["message"].to_string().contains(text), "{ready}");
+        Ok(())
+    })
+}
+
 /// Checks that the API server has refused a request for that reason.
 pub fn is_refused<T>(outcome: Result<T>, reason: &str) -> Result<()> {
     let refusal = outcome.err().with_context(|| format!("no refusal that says {reason:?}"))?;
@@ -156,8 +165,9 @@ pub fn is_refused<T>(outcome: Result<T>, reason: &str) -> Result<()> {
     Ok(())
 }
 
-/// Waits until an idle connection is reset, which happens only if its flow has been removed.
-pub fn is_reset(mut stream: &TcpStream) -> Result<()> {
+/// Waits, without sending anything, until a connection is reset. That happens only if its flow has been removed.
+pub fn is_reset(mut stream: &TcpStream, seconds: u64) -> Result<()> {
+    stream.set_read_timeout(Some(Duration::from_secs(seconds)))?;
     let outcome = io::Read::read(&mut stream, &mut [0]).map_err(|error| error.kind());
     ensure!(outcome == Err(ErrorKind::ConnectionReset), "the connection says {outcome:?}");
     Ok(())

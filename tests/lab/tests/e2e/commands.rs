@@ -4,12 +4,10 @@ use std::fs;
 
 use anyhow::{Context, Result, ensure};
 use mooring_azure_sim::{Command, lab};
-use mooring_lab::{PodSpec, Run, checkout, items, wait_for};
+use mooring_lab::{API_VERSION, PodSpec, Run, checkout, items, wait_for};
 use serde_json::{Value, json};
 
 use crate::harness::{Test, shared};
-
-pub const API: &str = "/apis/egressgateway.kubernetes.azure.com/v1alpha1";
 
 /// Someone in one of the groups of the example.
 pub struct User<'a> {
@@ -108,9 +106,9 @@ fn status_addresses_and_pools_tell_what_is_so() {
 /// Asks the controller directly, as someone who gets round the plugin's own checks would. Returns its refusal.
 fn refusal(t: &Test, id: &str, range: &str, cluster: &Value) -> Result<String> {
     let spec = json!({ "id": id, "range": range, "clusterUid": cluster });
-    let request = json!({ "apiVersion": &API[6..], "kind": "PrefixRelease", "metadata": { "generateName": "test-" }, "spec": spec });
-    let name = t.api.post(&format!("{API}/prefixreleases"), &request)?["metadata"]["name"].take();
-    let path = format!("{API}/prefixreleases/{}", name.as_str().unwrap_or_default());
+    let request = json!({ "apiVersion": API_VERSION, "kind": "PrefixRelease", "metadata": { "generateName": "test-" }, "spec": spec });
+    let name = t.api.post(&format!("/apis/{API_VERSION}/prefixreleases"), &request)?["metadata"]["name"].take();
+    let path = format!("/apis/{API_VERSION}/prefixreleases/{}", name.as_str().unwrap_or_default());
     let status = wait_for("an answer", 60, || {
         Some(t.api.get(&path)?["status"].take()).filter(Value::is_object).context("none")
     })?;
@@ -124,13 +122,12 @@ fn release_frees_only_a_retained_prefix_of_this_cluster_and_only_after_a_yes() {
     shared(|t| {
         let (viewer, operator) = (User::new(t, "developers")?, User::new(t, "on-call")?);
         let gateway = t.gateway("partner", json!({}))?;
-        let (range, id) =
-            (gateway.ranges[0].to_string(), gateway.object["status"]["prefix"]["id"].as_str().context("no id")?);
-        let cluster = t.api.get(&format!("{API}/egressclusters/mooring"))?["metadata"]["uid"].take();
+        let (range, id) = (gateway.ranges[0].to_string(), gateway.prefix_id()?);
+        let cluster = t.api.get(&format!("/apis/{API_VERSION}/egressclusters/mooring"))?["metadata"]["uid"].take();
         assert!(operator.ends(&format!("release {range} --yes"), 3)?.contains("Delete the gateway first"));
         assert!(refusal(t, id, &range, &cluster)?.contains("partner names"));
 
-        t.simulate(Command::AddPrefix { group: lab::GROUP.into(), name: t.name.clone(), length: 31 })?;
+        t.lab.simulate(Command::AddPrefix { group: lab::GROUP.into(), name: t.name.clone(), length: 31 })?;
         let foreign = lab::id(lab::GROUP, &format!("Microsoft.Network/publicIPPrefixes/{}", t.name));
         let theirs = t.lab.azure("GET", &foreign, Value::Null)?["properties"]["ipPrefix"].take();
         assert!(
@@ -168,7 +165,7 @@ fn release_frees_only_a_retained_prefix_of_this_cluster_and_only_after_a_yes() {
             Ok(())
         })?;
         assert!(refusal(t, id, &range, &cluster)?.contains(" uses "));
-        t.simulate(Command::Erase { id: address })?;
+        t.lab.simulate(Command::Erase { id: address })?;
 
         retained(json!([range]))?;
         assert!(viewer.ends("release partner --yes", 1)?.contains("forbidden"));

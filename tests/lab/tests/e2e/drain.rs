@@ -10,7 +10,9 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use mooring_azure_sim::Command;
-use mooring_lab::{EGRESS_NODES, Gateway, NAMESPACE, Options, Pod, PodSpec, addresses::INTERNET, items, net, wait_for};
+use mooring_lab::{
+    EGRESS_NODES, Gateway, Options, Pod, PodSpec, addresses::INTERNET, items, mooring_pod_path, net, wait_for,
+};
 use serde_json::{Value, json};
 
 use crate::{
@@ -77,10 +79,6 @@ fn client(t: &Test, name: &str, spec: Value) -> Result<(Gateway, Pod)> {
     Ok((gateway, t.pod(PodSpec::new(name).gateway(name))?))
 }
 
-fn cordon(t: &Test, node: &str, cordoned: bool) -> Result<()> {
-    t.api.patch(&format!("/api/v1/nodes/{node}"), &json!({ "spec": { "unschedulable": cordoned } })).map(drop)
-}
-
 fn start_kubectl(t: &Test, arguments: &[&str]) -> Result<Child> {
     let mut kubectl = t.lab.control_plane()?.command("kubectl");
     Ok(kubectl.args(arguments).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?)
@@ -117,12 +115,11 @@ fn under_traffic(pod: &Pod, gateway: &Gateway, work: impl FnOnce() -> Result<()>
 
 /// Evicts the pods of the flow's node as an upgrade does, and checks that the eviction waits for the flow.
 fn evict(t: &Test, held: Held, pod: &Pod, gateway: &str) -> Result<()> {
-    let (node, pods) = (held.node.clone(), format!("/api/v1/namespaces/{NAMESPACE}/pods"));
+    let node = held.node.clone();
     let guard = wait_for("the guard pod to run", 60, || {
-        let query = format!("labelSelector=app.kubernetes.io/name=mooring-guard&fieldSelector=spec.nodeName={node}");
-        let guard = t.api.get(&format!("{pods}?{query}"))?["items"][0].take();
+        let guard = t.lab.pod_of("mooring-guard", &node)?;
         ensure!(guard["status"]["phase"] == "Running", "it is {}", guard["status"]);
-        Ok(format!("{pods}/{}", guard["metadata"]["name"].as_str().unwrap_or_default()))
+        Ok(mooring_pod_path(&guard))
     })?;
     let mut drain = start_kubectl(t, &["drain", &node, "--ignore-daemonsets", "--timeout=120s"])?;
     wait_for("the guard to hold the eviction", 60, || {
@@ -141,7 +138,7 @@ fn a_cordoned_node_keeps_its_flows_and_gets_new_ones_only_if_it_is_the_last() {
     exclusive(|t| {
         let (_, pod) = client(t, "partner", json!({}))?;
         let held = Held::open(t, &pod, "partner")?;
-        cordon(t, &held.node, true)?;
+        t.cordon(&held.node, true)?;
         Held::through(t, &pod, "partner", other(&held.node))?;
         reports(t, &held.node, "partner", Some(1))?;
         held.goes_on()?;
@@ -219,12 +216,12 @@ fn upgrade_in_place(t: &Test, pod: &Pod) -> Result<String> {
     evict(t, held, pod, "full")?;
     let elsewhere = Held::through(t, pod, "full", other(&node))?;
     t.lab.power_off(&node)?;
-    t.simulate(Command::Reimage { id: t.lab.node(&node)?.id })?;
+    t.lab.simulate(Command::Reimage { id: t.lab.node(&node)?.id })?;
     t.lab.power_on(&node)?;
-    cordon(t, &node, false)?;
+    t.cordon(&node, false)?;
     reports(t, &node, "full", None)?;
     // Either node may be the pod's own choice, so leave it none.
-    cordon(t, other(&node), true)?;
+    t.cordon(other(&node), true)?;
     assert_eq!(Held::through(t, pod, "full", &node)?.address, address);
     elsewhere.goes_on().map(|()| node)
 }
@@ -237,22 +234,22 @@ fn scale_out(t: &Test, pod: &Pod) -> Result<()> {
     ensure!(refusal.to_string().contains("PublicIpPrefixOutOfIpAddresses"), refusal);
     reports(t, "gateway-2", "roomy", None)?;
     held.goes_on()?;
-    NODES.iter().try_for_each(|node| cordon(t, node, true))?;
+    NODES.iter().try_for_each(|node| t.cordon(node, true))?;
     Held::through(t, pod, "roomy", "gateway-2")?;
     held.goes_on()
 }
 
 /// Ends a surge: `old` is drained and deleted, and the node that came first without an address gets its one.
 fn replace(t: &Test, pod: &Pod, old: &str) -> Result<()> {
-    cordon(t, old, false)?;
+    t.cordon(old, false)?;
     let held = Held::through(t, pod, "full", old)?;
     let address = held.address;
-    cordon(t, other(old), false)?;
+    t.cordon(other(old), false)?;
     evict(t, held, pod, "full")?;
     let elsewhere = Held::through(t, pod, "full", other(old))?;
     t.lab.azure("DELETE", &t.lab.node(old)?.id, Value::Null)?;
     reports(t, "gateway-2", "full", None)?;
-    cordon(t, other(old), true)?;
+    t.cordon(other(old), true)?;
     assert_eq!(Held::through(t, pod, "full", "gateway-2")?.address, address);
     elsewhere.goes_on()
 }

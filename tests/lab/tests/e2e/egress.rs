@@ -37,8 +37,11 @@ fn an_annotated_pod_leaves_from_the_prefix_from_its_first_packet_and_a_plain_pod
 #[test]
 fn a_users_own_prefix_is_used_and_outlives_the_gateway_whatever_its_policy() {
     shared(|t| {
-        let id =
-            t.simulate(Command::AddPrefix { group: lab::NETWORK_GROUP.into(), name: t.name.clone(), length: 30 })?;
+        let id = t.lab.simulate(Command::AddPrefix {
+            group: lab::NETWORK_GROUP.into(),
+            name: t.name.clone(),
+            length: 30,
+        })?;
         let id = id.as_str().context("no id")?;
         let range = || anyhow::Ok(t.lab.azure("GET", id, Value::Null)?["properties"]["ipPrefix"].clone());
         let before = range()?;

@@ -23,14 +23,9 @@ pub fn apply(t: &Test, name: &str, first_act: Option<&str>) -> Result<()> {
     t.lab.control_plane()?.command("kubectl").args(["apply", "--filename=-"]).feed(&text).map(drop)
 }
 
-/// A further namespace for the test, which should [`remove`] it.
+/// A further namespace for the test, which should [discard](Namespace::discard) it.
 pub fn sibling(t: &Test, role: &str) -> Result<Namespace> {
     t.lab.namespace(&sibling_name(t, role))
-}
-
-pub fn remove(namespace: &Namespace) -> Result<()> {
-    let path = format!("/api/v1/namespaces/{}", namespace.name);
-    namespace.api.delete(&format!("{path}/pods")).and_then(|()| namespace.api.delete(&path))
 }
 
 fn sibling_name(t: &Test, role: &str) -> String {

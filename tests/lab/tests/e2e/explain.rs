@@ -2,17 +2,17 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use mooring_lab::{
-    Pod, PodSpec,
+    API_VERSION, Pod, PodSpec,
     addresses::{ECHO_PORT, HTTP_PORT, INTERNET, INTERNET_2, INTERNET_V6, KUBERNETES_SERVICE},
     items, wait_for,
 };
 use serde_json::{Value, json};
 
 use crate::{
-    checks::refused,
-    commands::{API, User},
+    checks::{becomes, refused},
+    commands::User,
     examples,
     harness::shared,
 };
@@ -81,10 +81,7 @@ fn explain_names_the_address_that_is_seen_or_the_rule_that_is_in_the_way() {
 
         let rule =
             json!({ "to": [{ "ipBlock": { "cidr": format!("{INTERNET}/32") } }], "ports": [{ "port": HTTP_PORT }] });
-        let spec =
-            json!({ "podSelector": { "matchLabels": { "app": "both" } }, "policyTypes": ["Egress"], "egress": [rule] });
-        let policy = json!({ "apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": { "name": "web" }, "spec": spec });
-        t.apply(policy)?;
+        t.apply_policy("web", json!({ "app": "both" }), json!([rule]))?;
         assert!(is_dropped(&user, &both, (INTERNET, ECHO_PORT), "NetworkPolicy")?.contains("only the ports 80"));
         is_dropped(&user, &both, (INTERNET_2, HTTP_PORT), "NetworkPolicy")?;
         user.ends(&format!("explain both --to {INTERNET}:80 --protocol udp"), 3)?;
@@ -98,12 +95,10 @@ fn explain_names_the_address_that_is_seen_or_the_rule_that_is_in_the_way() {
 
         t.apply_gateway("wide", json!({ "excludeCidrs": [format!("{INTERNET}/32")] }))?;
         path(&user, "both", web, (0, "Excluded"))?;
-        wait_for("the route to follow", 30, || {
-            (both.seen_by(INTERNET)? == ordinary).then_some(()).context("it has not")
-        })?;
+        becomes(&both, INTERNET, |seen| seen == ordinary)?;
         plain.set_gateway(Some("missing"))?;
         is_dropped(&user, &plain, web, "Blocked")?;
-        let left = t.api.get(&format!("{API}/namespaces/{}/egresstraces", t.name))?;
+        let left = t.api.get(&format!("/apis/{API_VERSION}/namespaces/{}/egresstraces", t.name))?;
         assert_eq!(left["items"], json!([]));
         Ok(())
     });
@@ -131,13 +126,15 @@ fn a_role_in_one_namespace_explains_its_pods_and_no_others() {
         let uid = t.api.get(&t.pod_path("client"))?["metadata"]["uid"].take();
         let metadata = json!({ "name": "foreign", "labels": { "egressgateway.kubernetes.azure.com/node": pod.node } });
         let spec = json!({ "node": pod.node, "podUid": uid, "protocol": 6 });
-        other.apply(json!({ "apiVersion": &API[6..], "kind": "EgressTrace", "metadata": metadata, "spec": spec }))?;
+        other.apply(json!({ "apiVersion": API_VERSION, "kind": "EgressTrace", "metadata": metadata, "spec": spec }))?;
         let answer = wait_for("an answer", 30, || {
-            let status = t.api.get(&format!("{API}/namespaces/{}/egresstraces/foreign", other.name))?["status"].take();
+            let status =
+                t.api.get(&format!("/apis/{API_VERSION}/namespaces/{}/egresstraces/foreign", other.name))?["status"]
+                    .take();
             ensure!(status.is_object(), "there is none");
             Ok(status.to_string())
         })?;
         assert!(answer.contains("no such pod") && !answer.contains("partner"), "{answer}");
-        examples::remove(&other)
+        other.discard()
     });
 }

@@ -1,22 +1,22 @@
 //! A gateway node fails, stalls or returns. In the lab, `worker-N` shares its zone with `gateway-N`.
 
 use std::{
-    io::{ErrorKind, Read},
+    io::Read,
     net::{IpAddr, TcpStream, UdpSocket},
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, ensure};
 use mooring_lab::{
     Gateway, Pod, PodSpec,
-    addresses::{ECHO_PORT, INTERNET},
+    addresses::{ECHO_PORT, INTERNET, SOURCE_PORT},
     items, net, wait_for,
 };
 use serde_json::json;
 
 use crate::{
-    checks::{Chatter, IN_NAT, MOMENT, becomes, becomes_refused},
+    checks::{Chatter, IN_NAT, MOMENT, becomes, becomes_refused, is_reset},
     harness::{Test, exclusive},
 };
 
@@ -58,17 +58,6 @@ impl Zones {
     }
 }
 
-/// Waits, without sending anything, until the connection is reset.
-fn is_reset(mut stream: &TcpStream) -> Result<()> {
-    stream.set_read_timeout(Some(Duration::from_secs(40)))?;
-    let outcome = stream.read(&mut [0]);
-    ensure!(
-        outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::ConnectionReset),
-        "reading gives {outcome:?}"
-    );
-    Ok(())
-}
-
 fn udp_echoes(socket: &UdpSocket) -> Result<()> {
     wait_for("the UDP flow to be answered", 30, || {
         Ok(socket.send(b"ping").and_then(|_| socket.recv(&mut [0; 4])).map(drop)?)
@@ -96,7 +85,7 @@ fn flows_leave_a_dead_node_with_no_control_plane_and_others_stay_where_they_are(
         t.lab.cut("gateway-0")?;
         t.lab.signal_daemon("gateway-0", "KILL")?;
         zones.comes_to_leave_by(0, 1)?;
-        is_reset(&pinned)?;
+        is_reset(&pinned, 40)?;
         udp_echoes(&udp)?;
         net::echo(&bystander)?;
         assert_eq!(zones.pods[1].seen_by(INTERNET)?, zones.addresses[1]);
@@ -132,8 +121,8 @@ fn loss_load_and_a_stall_reset_nothing() {
              chain o {{ type filter hook output priority 0; udp sport 51871 {lose}; }}; }}'"
         ))?;
         // Longer than it takes to declare a node dead.
-        let end = std::time::Instant::now() + Duration::from_secs(12);
-        let running = || std::time::Instant::now() < end;
+        let end = Instant::now() + Duration::from_secs(12);
+        let running = || Instant::now() < end;
         let outcome = thread::scope(|scope| {
             for _ in 0..thread::available_parallelism()?.get() {
                 scope.spawn(|| while running() {});
@@ -141,7 +130,7 @@ fn loss_load_and_a_stall_reset_nothing() {
             t.lab.signal_daemon("gateway-0", "STOP")?;
             thread::sleep(Duration::from_secs(2));
             t.lab.signal_daemon("gateway-0", "CONT")?;
-            let bulk = zones.pods[0].enter(|| net::connect((INTERNET, mooring_lab::addresses::SOURCE_PORT)))??;
+            let bulk = zones.pods[0].enter(|| net::connect((INTERNET, SOURCE_PORT)))??;
             while running() {
                 ensure!((&bulk).read(&mut [0; 1 << 16])? > 0, "the transfer has ended");
             }
@@ -156,12 +145,11 @@ fn loss_load_and_a_stall_reset_nothing() {
 fn a_node_gets_no_flows_while_it_lacks_its_translation_its_address_or_its_way_out() {
     exclusive(|t| {
         let zones = Zones::new(t)?;
-        let node = t.lab.host("gateway-0")?;
-        // The fault is made again and again, since the daemon repairs it.
         let faults = ["nft flush map ip mooring translation", "ip address flush dev wire", "ip link set wire down"];
-        for (index, fault) in faults.into_iter().enumerate() {
-            // Each worker takes its turn, or the node would be held out for flapping.
-            let (pod, node) = if index == 1 { (1, t.lab.host("gateway-1")?) } else { (0, node.clone()) };
+        // The zones take turns, or one node would be held out for flapping.
+        for (pod, fault) in [0, 1, 0].into_iter().zip(faults) {
+            let node = t.lab.host(&format!("gateway-{pod}"))?;
+            // The fault is made again and again, since the daemon repairs it.
             wait_for(&format!("flows to move after `{fault}`"), 30, || {
                 node.sh(&format!("{IN_NAT} {fault}"))?;
                 zones.pods[pod].enter(|| TcpStream::connect_timeout(&(INTERNET, ECHO_PORT).into(), MOMENT / 5))??;
@@ -182,7 +170,7 @@ fn a_rebooted_node_serves_again_with_its_new_key_and_the_flows_that_it_forgot_ar
         t.lab.power_off("gateway-0")?;
         zones.comes_to_leave_by(0, 1)?;
         t.lab.power_on("gateway-0")?;
-        is_reset(&forgotten)?;
+        is_reset(&forgotten, 40)?;
         t.lab.start_daemon("gateway-0")?;
         zones.comes_to_leave_by(0, 0)
     });

@@ -105,9 +105,9 @@ impl Test {
         self.lab.dropped(self.started)
     }
 
-    /// Steers the simulator.
-    pub fn simulate(&self, command: Command) -> Result<Value> {
-        self.lab.azure("POST", "/simulator/control", json!(command))
+    /// Cordons a node, or uncordons it.
+    pub fn cordon(&self, node: &str, cordoned: bool) -> Result<()> {
+        self.api.patch(&format!("/api/v1/nodes/{node}"), &json!({ "spec": { "unschedulable": cordoned } })).map(drop)
     }
 }
 
@@ -142,11 +142,7 @@ fn run(lab: &Lab, body: impl FnOnce(&Test) -> Result<()>, afterwards: impl FnOnc
     if !matches!(outcome, Ok(Ok(()))) {
         eprintln!("{}", lab.diagnose(&name));
     }
-    let tidied = afterwards(&test).and_then(|()| {
-        // Kubernetes waits five seconds before it empties a namespace.
-        test.api.delete(&format!("/api/v1/namespaces/{name}/pods"))?;
-        test.api.delete(&format!("/api/v1/namespaces/{name}"))
-    });
+    let tidied = afterwards(&test).and_then(|()| test.discard());
     if let Err(error) = outcome.unwrap_or_else(|panic| resume_unwind(panic)).and(tidied) {
         panic!("{error:#}");
     }
@@ -165,7 +161,7 @@ fn release(lab: &Lab) -> Result<Vec<Value>> {
 fn restore(test: &Test, before: &[Value]) -> Result<()> {
     let lab = &test.lab;
     lab.start_api_server()?;
-    test.simulate(Command::ClearFaults)?;
+    lab.simulate(Command::ClearFaults)?;
     let nodes = lab.nodes()?;
     for node in &nodes {
         lab.power_on(&node.name)?;

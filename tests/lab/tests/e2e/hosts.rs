@@ -77,8 +77,8 @@ fn a_gateway_node_works_in_another_subnet_with_an_odd_uplink_and_keeps_what_is_n
     apart(Options { gateways: 0, ..small() }, |t| {
         let subnet = lab::SUBNET_ID.replace("/subnets/nodes", "/subnets/edge");
         t.lab.azure("PUT", &subnet, json!({ "properties": { "addressPrefix": "10.225.0.0/24" } }))?;
-        t.simulate(Command::Settle)?;
-        t.simulate(Command::AddPool(Pool {
+        t.lab.simulate(Command::Settle)?;
+        t.lab.simulate(Command::AddPool(Pool {
             subnet,
             hostname: "edge-".into(),
             prefix_size: Some(31),
@@ -121,7 +121,7 @@ fn a_gateway_node_works_in_another_subnet_with_an_odd_uplink_and_keeps_what_is_n
 #[test]
 fn a_vm_that_comes_back_with_another_address_serves_again() {
     apart(Options { gateways: 0, ..small() }, |t| {
-        t.simulate(Command::AddPool(Pool::virtual_machines("vms", 1)))?;
+        t.lab.simulate(Command::AddPool(Pool::virtual_machines("vms", 1)))?;
         t.lab.wait_for_nodes()?;
         let gateway = t.gateway("partner", json!({ "gatewayNodepoolName": "vms" }))?;
         let pod = t.pod(PodSpec::new("annotated").gateway("partner"))?;

@@ -57,9 +57,9 @@ fn the_files_are_whole(release: &Release, home: &Path) -> Result<()> {
 }
 
 fn the_pods_are_protected(t: &Test) -> Result<()> {
-    let pods = t.api.get(&format!("/api/v1/namespaces/{NAMESPACE}/pods"))?;
-    assert!(items(&pods["items"]).len() >= 5);
-    for pod in items(&pods["items"]) {
+    let pods = t.lab.mooring_pods()?;
+    assert!(pods.len() >= 5);
+    for pod in &pods {
         let (spec, name) = (&pod["spec"], &pod["metadata"]["name"]);
         // Users' own classes end at one billion.
         assert!(spec["priority"].as_u64() > Some(1_000_000_000), "{name}");

@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use mooring_lab::{
-    EGRESS_NODES, NAMESPACE, PodSpec, Run,
+    EGRESS_NODES, PodSpec, Run,
     addresses::{API_PORT, CONTROL_PLANE, INTERNET},
     items, net, wait_for,
 };
@@ -116,16 +116,12 @@ fn a_gateway_node_answers_no_stranger_and_offers_pods_none_of_its_own_services()
 #[test]
 fn a_daemon_can_write_its_own_status_and_nothing_else() {
     shared(|t| {
-        let selector = "labelSelector=app.kubernetes.io/name=mooring-daemon&fieldSelector=spec.nodeName=worker-0";
-        let daemon = t.api.get(&format!("/api/v1/namespaces/{NAMESPACE}/pods?{selector}"))?["items"][0].take();
-        let account = daemon["spec"]["serviceAccountName"].as_str().context("no service account")?;
-        let bound = json!({ "spec": { "boundObjectRef": { "apiVersion": "v1", "kind": "Pod", "name": daemon["metadata"]["name"] } } });
-        let token = t.api.post(&format!("/api/v1/namespaces/{NAMESPACE}/serviceaccounts/{account}/token"), &bound)?;
+        let token = t.lab.token_of(&t.lab.pod_of("mooring-daemon", "worker-0")?)?;
         let patch = |path: &str, patch: &Value| {
             let mut curl = t.lab.control_plane()?.command("curl");
             curl.args(["--silent", "--cacert", "/run/lab/state/pki/ca.crt", "--request", "PATCH", "--data", "@-"]);
             curl.args(["--header", "Content-Type: application/merge-patch+json"]);
-            curl.args(["--oauth2-bearer", token["status"]["token"].as_str().unwrap_or_default()]);
+            curl.args(["--oauth2-bearer", &token]);
             let answer =
                 curl.arg(format!("https://{CONTROL_PLANE}:{API_PORT}{path}?dryRun=All")).feed(&patch.to_string())?;
             anyhow::Ok(serde_json::from_str::<Value>(&answer)?)

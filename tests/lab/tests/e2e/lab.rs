@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use mooring_azure_sim::{
-    Machine, Secondary,
+    Command::{AddNatGateway, AddPrefix, Strip},
     lab::{GROUP, SUBNET_ID},
 };
 use mooring_lab::{
@@ -179,8 +179,7 @@ fn disturb(lab: &Lab) -> Result<()> {
 
 /// A secondary address works, and leaves as what Azure says, only while Azure says so.
 fn translate(lab: &Lab) -> Result<()> {
-    let control = |command| lab.azure("POST", "/simulator/control", command);
-    let prefix = control(json!({ "add_prefix": { "group": GROUP, "name": "mine", "length": 31 } }))?;
+    let prefix = lab.simulate(AddPrefix { group: GROUP.into(), name: "mine".into(), length: 31 })?;
     let instance = lab.node("gateway-0")?.id;
     let mut profile = lab.azure("GET", &instance, Value::Null)?["properties"]["networkProfileConfiguration"].take();
     let public = json!({ "name": "second", "properties": { "publicIPPrefix": { "id": prefix } } });
@@ -188,9 +187,8 @@ fn translate(lab: &Lab) -> Result<()> {
     let configurations = profile["networkInterfaceConfigurations"][0]["properties"]["ipConfigurations"].as_array_mut();
     configurations.context("no ipConfigurations")?.push(json!({ "name": "second", "properties": second }));
     lab.azure("PUT", &instance, json!({ "properties": { "networkProfileConfiguration": profile } }))?;
-    let secondary: Secondary = wait_for("the operation", 30, || {
-        let machines: Vec<Machine> = serde_json::from_value(lab.azure("GET", "/simulator/wiring", Value::Null)?)?;
-        machines.into_iter().flat_map(|machine| machine.secondaries).next().context("it still runs")
+    let secondary = wait_for("the operation", 30, || {
+        lab.wiring()?.into_iter().flat_map(|machine| machine.secondaries).next().context("it still runs")
     })?;
 
     let node = lab.host("gateway-0")?;
@@ -199,10 +197,10 @@ fn translate(lab: &Lab) -> Result<()> {
     assert_eq!(Some(node.enter(|| net::seen_by(INTERNET))??), secondary.public.map(IpAddr::from));
     assert_eq!(node.enter(|| net::seen_by(PEER))??, private);
 
-    let nat_gateway = control(json!({ "add_nat_gateway": { "subnet": SUBNET_ID } }))?;
+    let nat_gateway = lab.simulate(AddNatGateway { subnet: SUBNET_ID.into() })?;
     assert_eq!(json!(lab.host("gateway-0")?.enter(|| net::seen_by(INTERNET))??), nat_gateway);
 
-    control(json!({ "strip": { "id": instance } }))?;
+    lab.simulate(Strip { id: instance })?;
     wait_for("the address to stop working", 30, || {
         node.enter(|| UdpSocket::bind("0.0.0.0:0")?.send_to(b"late", (INTERNET, 9)))??;
         lab.dropped(jiff::Timestamp::UNIX_EPOCH)?

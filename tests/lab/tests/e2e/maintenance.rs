@@ -13,12 +13,12 @@ use jiff::Timestamp;
 use mooring_lab::{
     EGRESS_NODES, Options, PodSpec,
     addresses::{INTERNET, ORDINARY_EGRESS, SOURCE_PORT},
-    condition, net, wait_for,
+    net, wait_for,
 };
 use serde_json::{Value, json};
 
 use crate::{
-    checks::{Chatter, MOMENT, becomes_refused, comes_to_use},
+    checks::{Chatter, MOMENT, becomes_refused, becomes_unready, comes_to_use},
     failover::Zones,
     harness::{Test, apart, exclusive},
 };
@@ -145,15 +145,7 @@ fn an_address_that_the_echo_url_does_not_confirm_is_not_used() {
         );
         fabric.sh(&divert)?;
         t.apply_gateway("partner", json!({}))?;
-        wait_for("the gateway to name the wrong address", 60, || {
-            let gateway = t.api.get(&t.gateway_path("partner"))?;
-            let ready = condition(&gateway, "Ready");
-            ensure!(
-                ready["status"] == "False" && ready["message"].to_string().contains(&ORDINARY_EGRESS.to_string()),
-                "{ready}"
-            );
-            Ok(())
-        })?;
+        becomes_unready(t, "partner", &ORDINARY_EGRESS.to_string())?;
         let pod = t.pod(PodSpec::new("client"))?;
         pod.set_gateway(Some("partner"))?;
         becomes_refused(&pod)?;

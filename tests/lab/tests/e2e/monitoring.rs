@@ -5,14 +5,14 @@ use std::{fs, net::UdpSocket, process::Command, time::Instant};
 use anyhow::{Context, Result, ensure};
 use mooring_azure_sim::lab;
 use mooring_lab::{
-    NAMESPACE, Options, Pod, PodSpec, Run,
+    CHAIN, NAMESPACE, Options, Pod, PodSpec, Run,
     addresses::{HTTP_PORT, INTERNET, INTERNET_2},
-    checkout, items, net, tools, wait_for,
+    checkout, items, manual, mooring_pod_path, net, tools, wait_for,
 };
 use serde_json::{Value, json};
 
 use crate::{
-    checks::{CHAIN, becomes, daemon_page, refused},
+    checks::{IN_NAT, becomes, daemon_page, refused},
     commands::User,
     harness::{Test, apart},
     prometheus::{OPERATOR, Prometheus},
@@ -35,10 +35,9 @@ fn each_alert_fires_for_its_fault_and_not_for_a_near_miss() -> Result<()> {
 
 /// Every line that Mooring's containers have written, each of which must be JSON.
 fn logs(t: &Test) -> Result<Vec<Value>> {
-    let (pods, mut lines) = (format!("/api/v1/namespaces/{NAMESPACE}/pods"), Vec::new());
-    for pod in items(&t.api.get(&pods)?["items"]) {
-        for line in t.api.text(&format!("{pods}/{}/log", pod["metadata"]["name"].as_str().context("no name")?))?.lines()
-        {
+    let mut lines = Vec::new();
+    for pod in t.lab.mooring_pods()? {
+        for line in t.api.text(&format!("{}/log", mooring_pod_path(&pod)))?.lines() {
             lines.push(serde_json::from_str(line).with_context(|| format!("{line:?} is not JSON"))?);
         }
     }
@@ -62,8 +61,7 @@ fn traffic_is_counted(t: &Test, prometheus: &Prometheus, pod: &Pod) -> Result<()
     }
 
     let rule = json!({ "to": [{ "ipBlock": { "cidr": format!("{INTERNET}/32") } }] });
-    let spec = json!({ "podSelector": {}, "policyTypes": ["Egress"], "egress": [rule] });
-    t.apply(json!({ "apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": { "name": "one" }, "spec": spec }))?;
+    t.apply_policy("one", json!({}), json!([rule]))?;
     wait_for("the policy", 30, || refused(pod, (INTERNET_2, HTTP_PORT)))?;
     for query in [
         format!(r#"mooring_dropped_packets_total{{{gateway}, reason="policy"}} > 0"#),
@@ -99,12 +97,12 @@ fn flows_are_logged_or_counted(t: &Test, prometheus: &Prometheus, pod: &Pod) -> 
     // More than the kernel's queue holds, while nobody reads it. The fabric is spared them.
     let quiet =
         "table ip quiet { chain c { type filter hook prerouting priority -400; udp dport 30000-49999 drop; }; }";
-    t.lab.host("gateway-0")?.sh(&format!("{} nft '{quiet}'", crate::checks::IN_NAT))?;
-    let (before, start) = (prometheus.finds("sum(mooring_flow_log_lines_total)")?, Instant::now());
+    t.lab.host("gateway-0")?.sh(&format!("{IN_NAT} nft '{quiet}'"))?;
+    let lines = "sum(mooring_flow_log_lines_total)";
+    let (before, start) = (prometheus.finds(lines)?, Instant::now());
     t.lab.signal_daemon("worker-0", "STOP")?;
     (30_000..50_000).try_for_each(|port| socket.send_to(b"x", (INTERNET, port)).map(drop))?;
     t.lab.signal_daemon("worker-0", "CONT")?;
-    let lines = "sum(mooring_flow_log_lines_total)";
     let all = prometheus
         .finds(&format!("{lines} + sum(mooring_flow_log_dropped_total) == sum(mooring_flows_total) > 20000"))?;
     assert!(prometheus.finds(lines)? - before <= LINES_PER_SECOND * (start.elapsed().as_secs_f64() + 1.0));
@@ -170,7 +168,7 @@ fn every_query_has_an_answer(t: &Test, prometheus: &Prometheus) -> Result<()> {
 
     let names = prometheus.get("label/__name__/values", "")?;
     let names: Vec<_> = items(&names).iter().filter_map(|name| name.as_str()?.strip_prefix("mooring_")).collect();
-    let manual = fs::read_to_string(checkout().join("docs/reference.md"))?;
+    let manual = manual::page("reference")?;
     for name in names.iter().filter(|name| !["_bucket", "_count"].iter().any(|part| name.ends_with(part))) {
         assert!(manual.contains(&format!("`{}", name.trim_end_matches("_sum"))), "the manual lacks {name}");
     }
@@ -214,8 +212,7 @@ fn a_real_prometheus_and_the_logs_show_what_happens_and_nothing_else() {
         flows_are_logged_or_counted(t, &prometheus, &pod)?;
         a_closed_port_shows_everywhere(t, &prometheus, &pod)?;
         prometheus.finds("sum(mooring_azure_drifts_total) == 0")?;
-        t.simulate(mooring_azure_sim::Command::Strip { id: format!("{}/virtualMachines/1", lab::SCALE_SET_ID) })?;
-
+        t.lab.simulate(mooring_azure_sim::Command::Strip { id: format!("{}/virtualMachines/1", lab::SCALE_SET_ID) })?;
         prometheus.finds("sum(mooring_azure_drifts_total) == 1")?;
         t.apply_gateway("lost", json!({ "gatewayNodepoolName": "missing" }))?;
         every_query_has_an_answer(t, &prometheus)?;

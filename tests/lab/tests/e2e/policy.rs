@@ -8,21 +8,9 @@ use mooring_lab::{
     addresses::{ECHO_PORT, HTTP_PORT, INTERNET, INTERNET_2, SINK_PORT, SOURCE_PORT},
     net, wait_for,
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::{
-    checks::*,
-    harness::{Test, shared},
-};
-
-fn policy(t: &Test, selector: Value, egress: Value) -> Result<Value> {
-    t.apply(json!({
-        "apiVersion": "networking.k8s.io/v1",
-        "kind": "NetworkPolicy",
-        "metadata": { "name": "egress" },
-        "spec": { "podSelector": { "matchLabels": selector }, "policyTypes": ["Egress"], "egress": egress },
-    }))
-}
+use crate::{checks::*, harness::shared};
 
 fn reaches(pod: &Pod, expected: &[(Ipv4Addr, u16, bool)]) -> Result<()> {
     wait_for("the policy to hold", 30, || {
@@ -38,7 +26,7 @@ fn reaches(pod: &Pod, expected: &[(Ipv4Addr, u16, bool)]) -> Result<()> {
 fn a_policy_holds_from_the_first_packet_and_follows_its_edits_and_the_pods_labels() {
     shared(|t| {
         let (selector, port) = (json!({ "app": "guarded" }), t.port());
-        policy(t, selector.clone(), json!([]))?;
+        t.apply_policy("egress", selector.clone(), json!([]))?;
         let gateway = t.gateway("partner", json!({}))?;
         let pod = t.pod(
             PodSpec::new("guarded").gateway("partner").script(&format!("nc -w 1 {INTERNET} {port}; echo tried")),
@@ -48,7 +36,7 @@ fn a_policy_holds_from_the_first_packet_and_follows_its_edits_and_the_pods_label
 
         let block = json!({ "ipBlock": { "cidr": "203.0.113.0/24", "except": [format!("{INTERNET_2}/32")] } });
         let ports = json!([{ "port": HTTP_PORT }, { "port": SINK_PORT, "endPort": SOURCE_PORT - 1 }, { "protocol": "UDP", "port": ECHO_PORT }]);
-        policy(t, selector, json!([{ "to": [block], "ports": ports }]))?;
+        t.apply_policy("egress", selector, json!([{ "to": [block], "ports": ports }]))?;
         reaches(
             &pod,
             &[
@@ -72,10 +60,10 @@ fn a_policy_holds_from_the_first_packet_and_follows_its_edits_and_the_pods_label
         let halves = (0..=100).map(|third| format!("203.0.{}.0/25", 100 + third));
         let to: Vec<_> = halves.map(|cidr| json!({ "ipBlock": { "cidr": cidr } })).collect();
         let ports: Vec<_> = (1..=100).map(|port| json!({ "port": port })).collect();
-        policy(t, json!({}), json!([{ "to": to, "ports": ports }]))?;
+        let policy = t.apply_policy("egress", json!({}), json!([{ "to": to, "ports": ports }]))?;
         t.event("guarded", "more than 10000 pairs")?;
         becomes_refused(&pod)?;
-        t.api.delete(&format!("/apis/networking.k8s.io/v1/namespaces/{}/networkpolicies/egress", t.name))?;
+        t.api.delete(&policy)?;
         reaches(&pod, &[(INTERNET_2, HTTP_PORT, true)])
     });
 }
@@ -83,7 +71,7 @@ fn a_policy_holds_from_the_first_packet_and_follows_its_edits_and_the_pods_label
 #[test]
 fn a_gateway_can_leave_policy_to_another_engine() {
     shared(|t| {
-        policy(t, json!({}), json!([]))?;
+        t.apply_policy("egress", json!({}), json!([]))?;
         let gateway = t.gateway("partner", json!({ "enforceNetworkPolicy": false }))?;
         let pod = t.pod(PodSpec::new("annotated").gateway("partner"))?;
         assert!(gateway.owns(pod.seen_by(INTERNET)?));

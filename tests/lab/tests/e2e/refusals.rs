@@ -1,11 +1,11 @@
 //! What cannot work is refused or held, and says why where the user looks.
 
-use anyhow::{Context, ensure};
-use mooring_lab::{EGRESS_NODES, PodSpec, addresses::INTERNET, condition, wait_for};
+use anyhow::Context;
+use mooring_lab::{EGRESS_NODES, PodSpec, addresses::INTERNET};
 use serde_json::json;
 
 use crate::{
-    checks::is_held,
+    checks::{becomes_unready, is_held},
     harness::{exclusive, shared},
 };
 
@@ -26,12 +26,7 @@ fn an_unknown_gateway_holds_the_pod_with_an_event_until_it_is_made() {
 fn an_unready_gateway_holds_the_pod_with_an_event_that_gives_the_gateways_reason() {
     shared(|t| {
         t.apply_gateway("stranded", json!({ "gatewayNodepoolName": "nosuchpool" }))?;
-        wait_for("the gateway to name the pool", 60, || {
-            let gateway = t.api.get(&t.gateway_path("stranded"))?;
-            let ready = condition(&gateway, "Ready");
-            ensure!(ready["status"] == "False" && ready["message"].to_string().contains("nosuchpool"), "{ready}");
-            Ok(())
-        })?;
+        becomes_unready(t, "stranded", "nosuchpool")?;
         t.apply(PodSpec::new("waiting").gateway("stranded").0)?;
         let message = t.event("waiting", "nosuchpool")?;
         assert!(message.contains("stranded"), "{message}");

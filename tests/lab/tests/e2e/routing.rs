@@ -31,7 +31,7 @@ fn the_gateway_with_the_longest_prefix_gets_a_destination_and_no_other_ever_stan
         // An exception only takes a destination from its own gateway.
         edit("bank", json!({ "destinationCidrs": ["203.0.113.0/24"], "excludeCidrs": ["203.0.113.10/31"] }))?;
         becomes(&pod, INTERNET_2, |seen| general.owns(seen))?;
-        is_reset(&moving)?;
+        is_reset(&moving, 10)?;
         edit("general", json!({ "destinationCidrs": [INTERNET] }))?;
         becomes(&pod, INTERNET_2, |seen| seen == ORDINARY_EGRESS)?;
         edit("bank", json!({ "excludeCidrs": null }))?;
@@ -52,11 +52,10 @@ fn the_gateway_with_the_longest_prefix_gets_a_destination_and_no_other_ever_stan
         // Policy is each gateway's own choice.
         edit("general", json!({ "destinationCidrs": [INTERNET], "enforceNetworkPolicy": false }))?;
         becomes(&pod, INTERNET_2, |seen| bank.owns(seen))?;
-        let deny = json!({ "podSelector": {}, "policyTypes": ["Egress"] });
-        t.apply(json!({ "apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": { "name": "deny" }, "spec": deny }))?;
+        let deny = t.apply_policy("deny", json!({}), json!([]))?;
         is_cut_off()?;
         net::echo(&steady)?;
-        t.api.delete(&format!("/apis/networking.k8s.io/v1/namespaces/{}/networkpolicies/deny", t.name))?;
+        t.api.delete(&deny)?;
 
         let ranges = |count| {
             let others = (1..count).map(|number| Ipv4Addr::from_bits(0x1400_0000 + 2 * number));

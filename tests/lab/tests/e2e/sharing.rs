@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use mooring_lab::{
-    EGRESS_NODES, Namespace, PodSpec,
+    EGRESS_NODES, GATEWAY_ANNOTATION, Namespace, PodSpec,
     addresses::{ECHO_PORT, INTERNET, ORDINARY_EGRESS},
     items, net, wait_for,
 };
@@ -16,17 +16,16 @@ use crate::{
     harness::{exclusive, shared},
 };
 
-const GATEWAY: &str = "kubernetes.azure.com/static-gateway-configuration";
 const ENFORCE: &str = "egressgateway.kubernetes.azure.com/enforce-default";
 const STATUS: &str = "egressgateway.kubernetes.azure.com/default-status";
 
 fn edit(namespace: &Namespace, metadata: Value) -> Result<Value> {
-    namespace.api.patch(&format!("/api/v1/namespaces/{}", namespace.name), &json!({ "metadata": metadata }))
+    namespace.api.patch(&namespace.path(), &json!({ "metadata": metadata }))
 }
 
 fn status_becomes(namespace: &Namespace, expected: Option<&str>) -> Result<()> {
     wait_for("the default's status", 30, || {
-        let object = namespace.api.get(&format!("/api/v1/namespaces/{}", namespace.name))?;
+        let object = namespace.api.get(&namespace.path())?;
         let status = &object["metadata"]["annotations"][STATUS];
         ensure!(status.as_str() == expected, "it is {status}");
         Ok(())
@@ -62,7 +61,7 @@ fn a_gateway_serves_the_namespaces_that_it_allows_and_only_while_it_does() {
         };
         assert_eq!(earner()?, Some(json!(t.name)));
         edit(t, json!({ "labels": { "egress": null } }))?;
-        is_reset(&ending)?;
+        is_reset(&ending, 10)?;
         becomes_refused(&first)?;
         is_dropped(&User::new(t, "developers")?, &first, (INTERNET, ECHO_PORT), "NotAllowed")?;
         wait_for("the grant to pass on", 30, || {
@@ -75,12 +74,12 @@ fn a_gateway_serves_the_namespaces_that_it_allows_and_only_while_it_does() {
                 .patch(&platform.gateway_path("partner"), &json!({ "spec": { "allowedNamespaces": { "from": from } } }))
         };
         allow("Same")?;
-        is_reset(&steady)?;
+        is_reset(&steady, 10)?;
         wait_for("the grant to end", 30, || earner()?.is_none().then_some(()).context("it has not"))?;
         allow("All")?;
         comes_to_use(&first, &gateway)?;
         chatter.came_only_from(t, &[&gateway])?;
-        [platform, other].iter().try_for_each(examples::remove)
+        [platform, other].iter().try_for_each(Namespace::discard)
     });
 }
 
@@ -103,11 +102,11 @@ fn a_default_covers_a_namespaces_pods_from_their_first_packet_and_follows_its_ed
 
         let mut on_host = PodSpec::new("host");
         on_host.0["spec"]["hostNetwork"] = json!(true);
-        let try_out = |pod: PodSpec| t.api.post(&format!("/api/v1/namespaces/{}/pods?dryRun=All", t.name), &pod.0);
+        let try_out = |pod: PodSpec| t.api.post(&format!("{}/pods?dryRun=All", t.path()), &pod.0);
         is_refused(try_out(on_host.clone()), "hostNetwork")?;
         try_out(on_host.gateway(" None"))?;
-        is_refused(edit(t, json!({ "annotations": { GATEWAY: "partner," } })), "1 to 8 gateways")?;
-        let system = json!({ "metadata": { "annotations": { GATEWAY: "partner" } } });
+        is_refused(edit(t, json!({ "annotations": { GATEWAY_ANNOTATION: "partner," } })), "1 to 8 gateways")?;
+        let system = json!({ "metadata": { "annotations": { GATEWAY_ANNOTATION: "partner" } } });
         is_refused(t.api.patch("/api/v1/namespaces/kube-system?dryRun=All", &system), "cannot have a default")?;
 
         edit(t, json!({ "annotations": { ENFORCE: "true" } }))?;
@@ -116,13 +115,13 @@ fn a_default_covers_a_namespaces_pods_from_their_first_packet_and_follows_its_ed
         is_refused(try_out(PodSpec::new("new").gateway("none")), "enforces its default")?;
 
         let chatter = Chatter::start(t, &client)?;
-        edit(t, json!({ "annotations": { GATEWAY: " Other\n", ENFORCE: null } }))?;
+        edit(t, json!({ "annotations": { GATEWAY_ANNOTATION: " Other\n", ENFORCE: null } }))?;
         comes_to_use(&client, &other)?;
         chatter.came_only_from(t, &[&partner, &other])?;
 
         // It is admitted under the default, and starts after that has gone.
         t.apply(gated("slow").0)?;
-        edit(t, json!({ "annotations": { GATEWAY: null } }))?;
+        edit(t, json!({ "annotations": { GATEWAY_ANNOTATION: null } }))?;
         becomes(&client, INTERNET, |seen| seen == ORDINARY_EGRESS)?;
         status_becomes(t, None)?;
         release(t, "slow")?;
@@ -147,7 +146,7 @@ fn with_the_daemon_down_defaulted_pods_wait_and_others_start() {
         let (unheard, plain) = (examples::sibling(t, "unheard")?, examples::sibling(t, "plain")?);
         // It is older than the default, so only the file on its node can hold it.
         t.apply(gated("old").0)?;
-        let default = json!({ "annotations": { GATEWAY: "partner" } });
+        let default = json!({ "annotations": { GATEWAY_ANNOTATION: "partner" } });
         edit(t, default.clone())?;
         status_becomes(t, Some("applied: partner"))?;
         t.lab.stop_daemon("worker-1")?;
@@ -165,6 +164,6 @@ fn with_the_daemon_down_defaulted_pods_wait_and_others_start() {
         unheard.event("new", "mooring-daemon does not answer")?;
         t.lab.start_daemon("worker-1")?;
         status_becomes(&unheard, Some("applied: partner"))?;
-        [unheard, plain].iter().try_for_each(examples::remove)
+        [unheard, plain].iter().try_for_each(Namespace::discard)
     });
 }

@@ -41,7 +41,7 @@ pub fn before(t: &Test) -> Result<()> {
         says(t, "public", "OwnedByUpstream")?;
     }
 
-    let brought = t.simulate(mooring_azure_sim::Command::AddPrefix {
+    let brought = t.lab.simulate(mooring_azure_sim::Command::AddPrefix {
         group: "lab-network".into(),
         name: "brought".into(),
         length: 30,

@@ -1,14 +1,13 @@
 //! The gateways and pods that must come through a migration unchanged.
 
-use std::net::IpAddr;
-
 use anyhow::{Result, ensure};
+use mooring_azure_sim::Machine;
 use mooring_lab::{
     Gateway, Pod, PodSpec,
     addresses::{HTTP_PORT, INTERNET, ORDINARY_EGRESS, PEER},
     net,
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{checks::*, harness::Test, upstream};
 
@@ -19,30 +18,26 @@ pub struct Users {
     /// On each gateway, and one that a NetworkPolicy keeps from `INTERNET_2`.
     pub pods: [Pod; 3],
     /// Every address of every machine.
-    wiring: Value,
+    wiring: Vec<Machine>,
 }
 
 impl Users {
     pub fn arrive(t: &Test) -> Result<Self> {
         let gateway = |name, spec| {
-            let addresses = upstream::gateway(t, name, spec)?;
-            let ranges =
-                addresses.split(',').map(|each| each.parse().or_else(|_| each.parse::<IpAddr>().map(Into::into)));
-            anyhow::Ok(Gateway { object: Value::Null, ranges: ranges.collect::<Result<_, _>>()? })
+            upstream::gateway(t, name, spec)?;
+            Gateway::new(t.api.get(&t.gateway_path(name))?)
         };
         let public = gateway("public", json!({"excludeCidrs": [format!("{PEER}/32")]}))?;
         let only_peer = json!({"provisionPublicIps": false, "defaultRoute": "azureNetworking", "excludeCidrs": [format!("{PEER}/32")]});
         let private = gateway("private", only_peer)?;
         let egress = json!([{"to": [{"ipBlock": {"cidr": format!("{INTERNET}/32")}}]}]);
-        let spec =
-            json!({"podSelector": {"matchLabels": {"app": "limited"}}, "policyTypes": ["Egress"], "egress": egress});
-        t.apply(json!({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": {"name": "one-host"}, "spec": spec}))?;
+        t.apply_policy("one-host", json!({"app": "limited"}), egress)?;
         let pods = t.pods([
             PodSpec::new("client").gateway("public").on("worker-0").serving("hello"),
             PodSpec::new("internal").gateway("private").on("worker-1"),
             PodSpec::new("limited").gateway("public").on("worker-1"),
         ])?;
-        let users = Self { public, private, pods, wiring: wiring(t)? };
+        let users = Self { public, private, pods, wiring: t.lab.wiring()? };
         users.are_served(t).map(|()| users)
     }
 
@@ -56,15 +51,12 @@ impl Users {
         for caller in [&t.lab.host("internet")?.netns()?, &internal.netns] {
             ensure!(caller.enter(|| net::http_get((client.address(), HTTP_PORT)))?? == "hello");
         }
-        ensure!(wiring(t)? == self.wiring, "Azure has {}", wiring(t)?);
+        let wiring = t.lab.wiring()?;
+        ensure!(wiring == self.wiring, "Azure has {wiring:?}");
         Ok(())
     }
 
     pub fn routes(&self) -> Result<Vec<String>> {
         self.pods.iter().map(|pod| pod.sh("ip -4 route show table all; ip rule")).collect()
     }
-}
-
-fn wiring(t: &Test) -> Result<Value> {
-    t.lab.azure("GET", "/simulator/wiring", Value::Null)
 }
