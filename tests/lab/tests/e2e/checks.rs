@@ -3,8 +3,6 @@
 use std::{
     io::{self, ErrorKind},
     net::{IpAddr, SocketAddr, TcpListener, TcpStream, UdpSocket},
-    sync::mpsc::{self, RecvTimeoutError},
-    thread::{self, JoinHandle},
     time::Duration,
 };
 
@@ -17,7 +15,7 @@ use mooring_lab::{
 use mooring_netns::Netns;
 use socket2::SockRef;
 
-use crate::harness::Test;
+use crate::{background::Background, harness::Test};
 
 /// Long enough for an answer that is on its way.
 pub const MOMENT: Duration = Duration::from_millis(500);
@@ -29,28 +27,26 @@ pub const IN_NAT: &str = "nsenter --net=/run/mooring/netns/nat";
 /// A pod that starts a TCP and a UDP flow to `internet` every few milliseconds, so that no gap goes unused.
 pub struct Chatter {
     port: u16,
-    stop: mpsc::Sender<()>,
-    thread: JoinHandle<io::Result<()>>,
+    talk: Background<()>,
 }
 
 impl Chatter {
     /// Starts, and waits until the first flow has arrived.
     pub fn start(t: &Test, pod: &Pod) -> Result<Self> {
-        let (port, netns, (stop, stopped)) = (t.port(), pod.netns.try_clone()?, mpsc::channel());
-        let talk = move || {
-            while stopped.recv_timeout(Duration::from_millis(10)) == Err(RecvTimeoutError::Timeout) {
+        let port = t.port();
+        let talk = Background::start(pod, Duration::from_millis(10), move |again| {
+            while again() {
                 drop(datagram(port));
                 drop(TcpStream::connect_timeout(&(INTERNET, port).into(), Duration::from_millis(5)));
             }
-        };
-        let chatter = Self { port, stop, thread: thread::spawn(move || netns.enter(talk)) };
-        t.flows_to(port).map(|_| chatter)
+            Ok(())
+        })?;
+        t.flows_to(port).map(|_| Self { port, talk })
     }
 
     /// Stops, and checks that all that arrived came from one of `gateways`.
     pub fn came_only_from(self, t: &Test, gateways: &[&Gateway]) -> Result<()> {
-        drop(self.stop);
-        self.thread.join().expect("it does not panic")?;
+        self.talk.finish()?;
         came_only_from(t, self.port, gateways)
     }
 }

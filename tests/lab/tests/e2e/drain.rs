@@ -3,8 +3,6 @@
 use std::{
     net::{IpAddr, TcpStream},
     process::{Child, Stdio},
-    sync::mpsc::{self, RecvTimeoutError},
-    thread,
     time::Duration,
 };
 
@@ -16,6 +14,7 @@ use mooring_lab::{
 use serde_json::{Value, json};
 
 use crate::{
+    background::Background,
     checks::*,
     commands::User,
     harness::{DRAIN_ANNOTATION, Test, apart, exclusive},
@@ -98,19 +97,16 @@ fn ends(command: Child, code: i32, text: &str) -> Result<()> {
 
 /// Runs `work` while the pod opens one connection after another. Each must succeed, from one of the gateway's addresses.
 fn under_traffic(pod: &Pod, gateway: &Gateway, work: impl FnOnce() -> Result<()>) -> Result<()> {
-    thread::scope(|scope| {
-        let (stop, stopped) = mpsc::channel::<()>();
-        let caller = scope.spawn(move || {
-            while stopped.recv_timeout(Duration::from_millis(50)) == Err(RecvTimeoutError::Timeout) {
-                let seen = pod.enter(|| net::seen_by(INTERNET))?.context("a new connection failed")?;
-                ensure!(gateway.owns(seen), "internet saw {seen}");
-            }
-            Ok(())
-        });
-        let worked = work();
-        drop(stop);
-        caller.join().expect("it does not panic").and(worked)
-    })
+    let gateway = gateway.clone();
+    let caller = Background::start(pod, Duration::from_millis(50), move |again| {
+        while again() {
+            let seen = net::seen_by(INTERNET).context("a new connection failed")?;
+            ensure!(gateway.owns(seen), "internet saw {seen}");
+        }
+        Ok(())
+    })?;
+    let worked = work();
+    caller.finish().and(worked)
 }
 
 /// Evicts the pods of the flow's node as an upgrade does, and checks that the eviction waits for the flow.

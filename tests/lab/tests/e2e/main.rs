@@ -1,5 +1,6 @@
 //! End-to-end tests: real pods and packets in the lab. Start from [`harness`].
 
+mod background;
 mod harness;
 mod turns;
 mod upstream;

@@ -2,8 +2,7 @@
 
 use std::{
     fs,
-    io::Read,
-    sync::atomic::{AtomicBool, Ordering},
+    io::{self, Read},
     thread,
     time::Duration,
 };
@@ -18,6 +17,7 @@ use mooring_lab::{
 use serde_json::{Value, json};
 
 use crate::{
+    background::Background,
     checks::{Chatter, MOMENT, becomes_refused, becomes_unready, comes_to_use},
     failover::Zones,
     harness::{Test, apart, exclusive},
@@ -31,24 +31,19 @@ const SEVERAL_PASSES: Duration = Duration::from_secs(5);
 
 /// Runs `work` during a long transfer and a stream of new connections, and checks that the transfer survives.
 fn during_traffic(t: &Test, zones: &Zones, work: impl FnOnce() -> Result<()>) -> Result<()> {
-    let (chatter, idle, done) = (Chatter::start(t, &zones.pods[0])?, zones.connect(0)?, AtomicBool::new(false));
+    let (chatter, idle) = (Chatter::start(t, &zones.pods[0])?, zones.connect(0)?);
     let mut transfer = zones.pods[0].enter(|| net::connect((INTERNET, SOURCE_PORT)))??;
     transfer.set_read_timeout(Some(Duration::from_secs(60)))?;
-    thread::scope(|scope| {
-        let reader = scope.spawn(|| {
-            while !done.load(Ordering::Relaxed) {
-                transfer.read_exact(&mut [0; 1 << 16])?;
-                thread::sleep(Duration::from_millis(10));
-            }
-            // More than the sockets' buffers hold.
-            std::io::copy(&mut (&transfer).take(32 << 20), &mut std::io::sink())
-        });
-        let outcome = work();
-        done.store(true, Ordering::Relaxed);
-        outcome?;
-        ensure!(reader.join().expect("it does not panic")? == 32 << 20, "the transfer has ended");
+    let reader = Background::start(&zones.pods[0], Duration::from_millis(10), move |again| {
+        while again() {
+            transfer.read_exact(&mut [0; 1 << 16])?;
+        }
+        // More than the sockets' buffers hold.
+        ensure!(io::copy(&mut transfer.take(32 << 20), &mut io::sink())? == 32 << 20, "the transfer has ended");
         Ok(())
     })?;
+    work()?;
+    reader.finish()?;
     net::echo(&idle)?;
     chatter.came_only_from(t, &[&zones.gateway])
 }

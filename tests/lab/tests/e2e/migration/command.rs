@@ -1,11 +1,9 @@
 //! Ways to run `kubectl mooring migrate`, and to watch what it does to a pod's traffic.
 
 use std::{
-    io::{self, BufRead, BufReader},
+    io::{BufRead, BufReader},
     net::TcpStream,
     process::{Command, Stdio},
-    sync::mpsc::{self, RecvTimeoutError},
-    thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
 
@@ -15,7 +13,7 @@ use mooring_lab::{
     addresses::{ECHO_PORT, INTERNET},
 };
 
-use crate::harness::Test;
+use crate::{background::Background, harness::Test};
 
 fn command(t: &Test, arguments: &str) -> Result<Command> {
     // Not through kubectl, after which the plugin would outlive a kill.
@@ -57,25 +55,23 @@ pub fn interrupted(t: &Test, goal: &str, check: impl Fn() -> Result<()>) -> Resu
 }
 
 /// Opens a connection every 10 ms, and notes the longest time in which none was answered.
-pub struct Gaps(mpsc::Sender<()>, JoinHandle<io::Result<Duration>>);
+pub struct Gaps(Background<Duration>);
 
 impl Gaps {
     pub fn watch(pod: &Pod) -> Result<Self> {
-        let (netns, (stop, stopped)) = (pod.netns.try_clone()?, mpsc::channel());
-        let watch = move || {
+        let watch = Background::start(pod, Duration::from_millis(10), |again| {
             let (mut last, mut longest) = (Instant::now(), Duration::ZERO);
-            while stopped.recv_timeout(Duration::from_millis(10)) == Err(RecvTimeoutError::Timeout) {
+            while again() {
                 let answered = TcpStream::connect_timeout(&(INTERNET, ECHO_PORT).into(), Duration::from_millis(40));
                 longest = longest.max(last.elapsed());
                 last = answered.map_or(last, |_| Instant::now());
             }
-            longest
-        };
-        Ok(Self(stop, thread::spawn(move || netns.enter(watch))))
+            Ok(longest)
+        });
+        watch.map(Self)
     }
 
     pub fn longest(self) -> Result<Duration> {
-        drop(self.0);
-        Ok(self.1.join().expect("it does not panic")?)
+        self.0.finish()
     }
 }
