@@ -9,8 +9,8 @@ use serde_json::json;
 
 use crate::{
     checks::{Chatter, IN_NAT, IN_ROUTER, came_only_from, comes_to_use, nothing_untranslated},
-    failover::Zones,
     harness::{Test, exclusive},
+    zones::Zones,
 };
 
 const GATEWAY_NODES: [&str; 2] = ["gateway-0", "gateway-1"];

@@ -1,48 +1,16 @@
-//! `kubectl mooring`, with no rights but those of the chart's roles.
+//! `kubectl mooring status`, `addresses`, `pools` and `release`.
 
 use std::fs;
 
 use anyhow::{Context, Result, ensure};
 use mooring_azure_sim::{Command, lab};
-use mooring_lab::{API_VERSION, PodSpec, Run, checkout, items, wait_for};
+use mooring_lab::{API_VERSION, PodSpec, checkout, items, wait_for};
 use serde_json::{Value, json};
 
-use crate::harness::{Test, shared};
-
-/// Someone in one of the groups of the example.
-pub struct User<'a> {
-    pub t: &'a Test,
-    pub group: &'a str,
-}
-
-impl<'a> User<'a> {
-    pub fn new(t: &'a Test, group: &'a str) -> Result<Self> {
-        let example = fs::read_to_string(checkout().join("docs/examples/on-call.yaml"))?;
-        t.lab.control_plane()?.command("kubectl").args(["apply", "--server-side", "-f", "-"]).feed(&example)?;
-        let user = Self { t, group };
-        wait_for("the binding to count", 30, || user.ends("status", 0))?;
-        Ok(user)
-    }
-
-    /// Runs a command in the test's namespace and checks its exit code. Returns standard output, and standard error too
-    /// unless the format is for programs.
-    pub fn types(&self, line: &str, input: &str, code: i32) -> Result<String> {
-        let mut kubectl = self.t.lab.control_plane()?.command("kubectl-mooring");
-        kubectl.args(line.split(' ')).args(["-n", &self.t.name, "--as=someone", "--as-group", self.group]);
-        let output = kubectl.outcome(input)?;
-        let (out, errors) = (String::from_utf8(output.stdout)?, String::from_utf8(output.stderr)?);
-        ensure!(output.status.code() == Some(code), "`{line}` ends with {}: {out}{errors}", output.status);
-        Ok(if out.starts_with('{') { out } else { out + &errors })
-    }
-
-    pub fn ends(&self, line: &str, code: i32) -> Result<String> {
-        self.types(line, "", code)
-    }
-
-    pub fn json(&self, line: &str, code: i32) -> Result<Value> {
-        Ok(serde_json::from_str(&self.ends(&format!("{line} -o json"), code)?)?)
-    }
-}
+use crate::{
+    harness::{Test, shared},
+    user::User,
+};
 
 /// What each of the Terraform example's `result[...]` comes to, with the test's namespace for `shop`.
 fn terraform(user: &User) -> Result<Vec<String>> {

@@ -16,8 +16,8 @@ use serde_json::{Value, json};
 use crate::{
     background::Background,
     checks::*,
-    commands::User,
     harness::{DRAIN_ANNOTATION, Test, apart, exclusive},
+    user::User,
 };
 
 const NODES: [&str; 2] = ["gateway-0", "gateway-1"];

@@ -1,6 +1,6 @@
 //! `kubectl mooring explain`, held against what the packets really do.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
 use anyhow::{Result, ensure};
 use mooring_lab::{
@@ -8,40 +8,18 @@ use mooring_lab::{
     addresses::{ECHO_PORT, HTTP_PORT, INTERNET, INTERNET_2, INTERNET_V6, KUBERNETES_SERVICE},
     items, wait_for,
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::{
-    checks::{becomes, refused},
-    commands::User,
-    examples,
-    harness::shared,
-};
-
-/// Waits until the path to `to` has `reason`, and returns it.
-fn path(user: &User, pod: &str, to: impl Into<SocketAddr>, (code, reason): (i32, &str)) -> Result<Value> {
-    let line = format!("explain {pod} --to {}", to.into());
-    wait_for(reason, 30, || {
-        let path = user.json(&line, code)?["paths"][0].take();
-        ensure!(path["reason"] == reason, "`{line}` gives {path}");
-        Ok(path)
-    })
-}
+use crate::{checks::becomes, examples, harness::shared, user::User};
 
 /// Checks that `server` sees the pod at the address that the command names, and returns the gateway.
 fn is_routed(user: &User, pod: &Pod, server: impl Into<IpAddr> + Copy) -> Result<String> {
     // The gateway's second node may come up between the question and the connection.
     wait_for("the answer to be true", 30, || {
-        let (path, seen) = (path(user, &pod.name, (server, HTTP_PORT), (0, "Routed"))?, pod.seen_by(server)?);
+        let (path, seen) = (user.path(&pod.name, (server, HTTP_PORT), (0, "Routed"))?, pod.seen_by(server)?);
         ensure!(path["address"] == json!(seen) && path["link"] == "egress0", "{seen} is seen, against {path}");
         Ok(path["gateway"].as_str().unwrap_or_default().rsplit('/').next().unwrap_or_default().into())
     })
-}
-
-/// Checks that the command gives `reason` and that a connection is refused, and returns the command's message.
-pub fn is_dropped(user: &User, pod: &Pod, to: impl Into<SocketAddr> + Copy, reason: &str) -> Result<String> {
-    let path = path(user, &pod.name, to, (3, reason))?;
-    ensure!(path["verdict"] == "Dropped", "{path}");
-    refused(pod, to).map(|()| path["message"].to_string())
 }
 
 #[test]
@@ -64,17 +42,17 @@ fn explain_names_the_address_that_is_seen_or_the_rule_that_is_in_the_way() {
         assert_eq!(items(&user.json("explain both", 0)?["paths"]).len(), 2);
         let text = user.ends("explain pod/both -o wide", 0)?;
         assert!(text.contains("Gateway node:") && text.contains("round trip"), "{text}");
-        path(&user, "both", (KUBERNETES_SERVICE, 443), (0, "Cluster"))?;
-        path(&user, "both", (both.address(), 80), (0, "Local"))?;
-        is_dropped(&user, &both, (INTERNET_V6, HTTP_PORT), "IPv6")?;
+        user.path("both", (KUBERNETES_SERVICE, 443), (0, "Cluster"))?;
+        user.path("both", (both.address(), 80), (0, "Local"))?;
+        user.is_dropped(&both, (INTERNET_V6, HTTP_PORT), "IPv6")?;
         let ordinary = plain.seen_by(INTERNET)?;
         for (pod, reason) in [(&plain, "Plain"), (&only, "NotListed")] {
-            assert_eq!(path(&user, &pod.name, web, (0, reason))?["verdict"], "Bypass");
+            assert_eq!(user.path(&pod.name, web, (0, reason))?["verdict"], "Bypass");
             assert!(pod.seen_by(INTERNET)? == ordinary && !wide.owns(ordinary));
         }
-        path(&user, "nowhere", web, (3, "Unscheduled"))?;
+        user.path("nowhere", web, (3, "Unscheduled"))?;
         wait_for("the reason", 30, || {
-            let held = path(&user, "held", web, (3, "NotAttached"))?;
+            let held = user.path("held", web, (3, "NotAttached"))?;
             ensure!(held["message"].to_string().contains("missing does not exist"), "{held}");
             Ok(())
         })?;
@@ -82,22 +60,22 @@ fn explain_names_the_address_that_is_seen_or_the_rule_that_is_in_the_way() {
         let rule =
             json!({ "to": [{ "ipBlock": { "cidr": format!("{INTERNET}/32") } }], "ports": [{ "port": HTTP_PORT }] });
         t.apply_policy("web", json!({ "app": "both" }), json!([rule]))?;
-        assert!(is_dropped(&user, &both, (INTERNET, ECHO_PORT), "NetworkPolicy")?.contains("only the ports 80"));
-        is_dropped(&user, &both, (INTERNET_2, HTTP_PORT), "NetworkPolicy")?;
+        assert!(user.is_dropped(&both, (INTERNET, ECHO_PORT), "NetworkPolicy")?.contains("only the ports 80"));
+        user.is_dropped(&both, (INTERNET_2, HTTP_PORT), "NetworkPolicy")?;
         user.ends(&format!("explain both --to {INTERNET}:80 --protocol udp"), 3)?;
         is_routed(&user, &both, INTERNET)?;
 
         // The answer is the kernel's, and not what the objects imply.
         only.sh(&format!("ip route add blackhole {INTERNET_2} table 7; ip rule add to {INTERNET_2} table 7"))?;
-        is_dropped(&user, &only, (INTERNET_2, HTTP_PORT), "NoRoute")?;
+        user.is_dropped(&only, (INTERNET_2, HTTP_PORT), "NoRoute")?;
         only.sh(&format!("ip route replace {INTERNET_2} dev eth0 table 7"))?;
-        is_dropped(&user, &only, (INTERNET_2, HTTP_PORT), "Guard")?;
+        user.is_dropped(&only, (INTERNET_2, HTTP_PORT), "Guard")?;
 
         t.apply_gateway("wide", json!({ "excludeCidrs": [format!("{INTERNET}/32")] }))?;
-        path(&user, "both", web, (0, "Excluded"))?;
+        user.path("both", web, (0, "Excluded"))?;
         becomes(&both, INTERNET, |seen| seen == ordinary)?;
         plain.set_gateway(Some("missing"))?;
-        is_dropped(&user, &plain, web, "Blocked")?;
+        user.is_dropped(&plain, web, "Blocked")?;
         let left = t.api.get(&format!("/apis/{API_VERSION}/namespaces/{}/egresstraces", t.name))?;
         assert_eq!(left["items"], json!([]));
         Ok(())
@@ -127,10 +105,9 @@ fn a_role_in_one_namespace_explains_its_pods_and_no_others() {
         let metadata = json!({ "name": "foreign", "labels": { "egressgateway.kubernetes.azure.com/node": pod.node } });
         let spec = json!({ "node": pod.node, "podUid": uid, "protocol": 6 });
         other.apply(json!({ "apiVersion": API_VERSION, "kind": "EgressTrace", "metadata": metadata, "spec": spec }))?;
+        let trace = format!("/apis/{API_VERSION}/namespaces/{}/egresstraces/foreign", other.name);
         let answer = wait_for("an answer", 30, || {
-            let status =
-                t.api.get(&format!("/apis/{API_VERSION}/namespaces/{}/egresstraces/foreign", other.name))?["status"]
-                    .take();
+            let status = t.api.get(&trace)?["status"].take();
             ensure!(status.is_object(), "there is none");
             Ok(status.to_string())
         })?;

@@ -1,20 +1,25 @@
 //! End-to-end tests: real pods and packets in the lab. Start from [`harness`].
 
+// What the tests are written with.
 mod background;
+mod checks;
+mod examples;
 mod harness;
+mod prometheus;
 mod turns;
 mod upstream;
+mod user;
+mod zones;
 
+// The tests.
 mod admission;
 mod azure;
 mod bystanders;
 mod chaos;
-mod checks;
 mod cluster;
 mod commands;
 mod drain;
 mod egress;
-mod examples;
 mod explain;
 mod failover;
 mod hosts;
@@ -30,7 +35,6 @@ mod monitoring;
 mod policy;
 mod ports;
 mod probes;
-mod prometheus;
 mod refusals;
 mod routing;
 mod sharing;

@@ -19,8 +19,8 @@ use serde_json::{Value, json};
 use crate::{
     background::Background,
     checks::{Chatter, MOMENT, becomes_refused, becomes_unready, comes_to_use},
-    failover::Zones,
     harness::{Test, apart, exclusive},
+    zones::Zones,
 };
 
 const NODES: [&str; 4] = ["worker-0", "worker-1", "gateway-0", "gateway-1"];

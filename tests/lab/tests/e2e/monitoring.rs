@@ -13,9 +13,9 @@ use serde_json::{Value, json};
 
 use crate::{
     checks::{IN_NAT, becomes, daemon_page, refused},
-    commands::User,
     harness::{Test, apart},
     prometheus::{OPERATOR, Prometheus},
+    user::User,
 };
 
 /// As in `docs/examples/flow-log.values.yaml`.

@@ -18,9 +18,8 @@ use socket2::{Domain, Socket, Type};
 
 use crate::{
     checks::{IN_NAT, IN_ROUTER, becomes_refused, comes_to_use, daemon_page},
-    commands::User,
-    explain::is_dropped,
     harness::{Test, apart, shared},
+    user::User,
 };
 
 /// The fabric is told to drop this range, so flows to it fill only Mooring's tables.
@@ -106,7 +105,7 @@ fn a_hundred_thousand_connections_succeed_and_exhaustion_shows_and_spares_other_
         })?;
         comes_to_use(&other, &quiet)?;
         becomes_refused(&pods[2])?;
-        is_dropped(&User::new(t, "developers")?, &pods[2], (INTERNET, HTTP_PORT), "Crowded")?;
+        User::new(t, "developers")?.is_dropped(&pods[2], (INTERNET, HTTP_PORT), "Crowded")?;
 
         // In place of waiting four minutes for the flows to end.
         t.lab.host("worker-0")?.sh(&format!("{IN_ROUTER} conntrack -F"))?;

@@ -12,7 +12,7 @@ use mooring_netns::Netns;
 use serde_json::Value;
 use socket2::{Domain, Protocol, Socket, Type};
 
-use crate::{checks::MOMENT, failover::Zones, harness::exclusive};
+use crate::{checks::MOMENT, harness::exclusive, zones::Zones};
 
 const PROBE: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(240, 0, 0, 2), 0);
 /// It is shorter than the daemon's, which so ignores the answers.

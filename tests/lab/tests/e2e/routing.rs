@@ -13,7 +13,7 @@ use mooring_lab::{
 };
 use serde_json::json;
 
-use crate::{checks::*, commands::User, examples, explain::is_dropped, harness::shared};
+use crate::{checks::*, examples, harness::shared, user::User};
 
 #[test]
 fn the_gateway_with_the_longest_prefix_gets_a_destination_and_no_other_ever_stands_in() {
@@ -40,7 +40,7 @@ fn the_gateway_with_the_longest_prefix_gets_a_destination_and_no_other_ever_stan
         let is_cut_off = || wait_for("a refusal", 30, || refused(&pod, (INTERNET_2, HTTP_PORT)));
         edit("general", json!({ "destinationCidrs": [INTERNET.to_string(), "203.0.113.0/24"] }))?;
         is_cut_off()?;
-        is_dropped(&User::new(t, "developers")?, &pod, (INTERNET_2, HTTP_PORT), "Ambiguous")?;
+        User::new(t, "developers")?.is_dropped(&pod, (INTERNET_2, HTTP_PORT), "Ambiguous")?;
         t.apply(PodSpec::new("new").gateway("general,bank").0)?;
         for name in ["client", "new"] {
             let message = t.event(name, "ambiguous")?;

@@ -10,10 +10,9 @@ use serde_json::{Value, json};
 
 use crate::{
     checks::*,
-    commands::User,
     examples,
-    explain::is_dropped,
     harness::{exclusive, shared},
+    user::User,
 };
 
 const ENFORCE: &str = "egressgateway.kubernetes.azure.com/enforce-default";
@@ -63,7 +62,7 @@ fn a_gateway_serves_the_namespaces_that_it_allows_and_only_while_it_does() {
         edit(t, json!({ "labels": { "egress": null } }))?;
         is_reset(&ending, 10)?;
         becomes_refused(&first)?;
-        is_dropped(&User::new(t, "developers")?, &first, (INTERNET, ECHO_PORT), "NotAllowed")?;
+        User::new(t, "developers")?.is_dropped(&first, (INTERNET, ECHO_PORT), "NotAllowed")?;
         wait_for("the grant to pass on", 30, || {
             (earner()? == Some(json!(other.name))).then_some(()).context("it has not")
         })?;
