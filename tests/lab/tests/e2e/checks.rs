@@ -3,21 +3,19 @@
 use std::{
     io::{self, ErrorKind},
     net::{IpAddr, SocketAddr, TcpListener, TcpStream, UdpSocket},
-    sync::mpsc::{self, RecvTimeoutError},
-    thread::{self, JoinHandle},
     time::Duration,
 };
 
 use anyhow::{Context, Result, bail, ensure};
-pub use mooring_lab::CHAIN;
 use mooring_lab::{
     Gateway, Pod,
     addresses::{HTTP_PORT, INTERNET},
-    net, wait_for,
+    condition, net, wait_for,
 };
 use mooring_netns::Netns;
+use socket2::SockRef;
 
-use crate::harness::Test;
+use crate::{background::Background, harness::Test};
 
 /// Long enough for an answer that is on its way.
 pub const MOMENT: Duration = Duration::from_millis(500);
@@ -29,28 +27,26 @@ pub const IN_NAT: &str = "nsenter --net=/run/mooring/netns/nat";
 /// A pod that starts a TCP and a UDP flow to `internet` every few milliseconds, so that no gap goes unused.
 pub struct Chatter {
     port: u16,
-    stop: mpsc::Sender<()>,
-    thread: JoinHandle<io::Result<()>>,
+    talk: Background<()>,
 }
 
 impl Chatter {
     /// Starts, and waits until the first flow has arrived.
     pub fn start(t: &Test, pod: &Pod) -> Result<Self> {
-        let (port, netns, (stop, stopped)) = (t.port(), pod.netns.try_clone()?, mpsc::channel());
-        let talk = move || {
-            while stopped.recv_timeout(Duration::from_millis(10)) == Err(RecvTimeoutError::Timeout) {
+        let port = t.port();
+        let talk = Background::start(pod, Duration::from_millis(10), move |again| {
+            while again() {
                 drop(datagram(port));
                 drop(TcpStream::connect_timeout(&(INTERNET, port).into(), Duration::from_millis(5)));
             }
-        };
-        let chatter = Self { port, stop, thread: thread::spawn(move || netns.enter(talk)) };
-        t.flows_to(port).map(|_| chatter)
+            Ok(())
+        })?;
+        t.flows_to(port).map(|_| Self { port, talk })
     }
 
     /// Stops, and checks that all that arrived came from one of `gateways`.
     pub fn came_only_from(self, t: &Test, gateways: &[&Gateway]) -> Result<()> {
-        drop(self.stop);
-        self.thread.join().expect("it does not panic")?;
+        self.talk.finish()?;
         came_only_from(t, self.port, gateways)
     }
 }
@@ -123,9 +119,16 @@ pub fn pair(client: &Netns, server: &Netns, address: impl Into<IpAddr>) -> Resul
 pub fn call(client: &Netns, listener: &TcpListener) -> Result<(TcpStream, TcpStream)> {
     let address = listener.local_addr()?;
     let near = client.enter(|| net::connect(address))?.with_context(|| format!("cannot reach {address}"))?;
-    let (far, _) = listener.accept()?;
-    far.set_read_timeout(Some(net::PATIENCE))?;
-    Ok((near, far))
+    Ok((near, accept(listener)?))
+}
+
+/// The listener's next connection. Neither the wait for it nor a read from it blocks for ever.
+pub fn accept(listener: &TcpListener) -> Result<TcpStream> {
+    // Linux applies this to `accept` too.
+    SockRef::from(listener).set_read_timeout(Some(net::PATIENCE))?;
+    let (stream, _) = listener.accept().context("no connection arrives")?;
+    stream.set_read_timeout(Some(net::PATIENCE))?;
+    Ok(stream)
 }
 
 /// Checks that a byte gets from one end of a connection to the other.
@@ -141,6 +144,16 @@ pub fn is_held(t: &Test, pod: &str) -> Result<()> {
     Ok(())
 }
 
+/// Waits until a gateway is not Ready, with a message that contains `text`.
+pub fn becomes_unready(t: &Test, gateway: &str, text: &str) -> Result<()> {
+    wait_for(&format!("the gateway {gateway} to say {text:?}"), 60, || {
+        let gateway = t.api.get(&t.gateway_path(gateway))?;
+        let ready = condition(&gateway, "Ready");
+        ensure!(ready["status"] == "False" && ready["message"].to_string().contains(text), "{ready}");
+        Ok(())
+    })
+}
+
 /// Checks that the API server has refused a request for that reason.
 pub fn is_refused<T>(outcome: Result<T>, reason: &str) -> Result<()> {
     let refusal = outcome.err().with_context(|| format!("no refusal that says {reason:?}"))?;
@@ -148,8 +161,9 @@ pub fn is_refused<T>(outcome: Result<T>, reason: &str) -> Result<()> {
     Ok(())
 }
 
-/// Waits until an idle connection is reset, which happens only if its flow has been removed.
-pub fn is_reset(mut stream: &TcpStream) -> Result<()> {
+/// Waits, without sending anything, until a connection is reset. That happens only if its flow has been removed.
+pub fn is_reset(mut stream: &TcpStream, seconds: u64) -> Result<()> {
+    stream.set_read_timeout(Some(Duration::from_secs(seconds)))?;
     let outcome = io::Read::read(&mut stream, &mut [0]).map_err(|error| error.kind());
     ensure!(outcome == Err(ErrorKind::ConnectionReset), "the connection says {outcome:?}");
     Ok(())

@@ -22,8 +22,7 @@ fn follow(t: &Test, home: &Path, helm: Tool, words: &str) -> Result<String> {
     let block = manual::commands("install", words)?.replace("=busybox", "=localhost/busybox:lab");
     let helm = helm.install()?;
     let script = format!("PATH=$PWD:$(dirname \"$0\"):$PATH\n{}{block}", manual::commands("install", "VERSION=")?);
-    let mut shell = t.lab.control_plane()?.command_in(home, "timeout");
-    shell.args(["240", "bash", "-eo", "pipefail", "-c", &script]).arg(helm).run()
+    t.lab.control_plane()?.command_in(home, "bash").args(["-eo", "pipefail", "-c", &script]).arg(helm).run()
 }
 
 fn the_files_are_whole(release: &Release, home: &Path) -> Result<()> {
@@ -58,9 +57,9 @@ fn the_files_are_whole(release: &Release, home: &Path) -> Result<()> {
 }
 
 fn the_pods_are_protected(t: &Test) -> Result<()> {
-    let pods = t.api.get(&format!("/api/v1/namespaces/{NAMESPACE}/pods"))?;
-    assert!(items(&pods["items"]).len() >= 5);
-    for pod in items(&pods["items"]) {
+    let pods = t.lab.mooring_pods()?;
+    assert!(pods.len() >= 5);
+    for pod in &pods {
         let (spec, name) = (&pod["spec"], &pod["metadata"]["name"]);
         // Users' own classes end at one billion.
         assert!(spec["priority"].as_u64() > Some(1_000_000_000), "{name}");

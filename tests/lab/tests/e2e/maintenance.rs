@@ -2,8 +2,7 @@
 
 use std::{
     fs,
-    io::Read,
-    sync::atomic::{AtomicBool, Ordering},
+    io::{self, Read},
     thread,
     time::Duration,
 };
@@ -13,14 +12,15 @@ use jiff::Timestamp;
 use mooring_lab::{
     EGRESS_NODES, Options, PodSpec,
     addresses::{INTERNET, ORDINARY_EGRESS, SOURCE_PORT},
-    condition, net, wait_for,
+    net, wait_for,
 };
 use serde_json::{Value, json};
 
 use crate::{
-    checks::{Chatter, MOMENT, becomes_refused, comes_to_use},
-    failover::Zones,
+    background::Background,
+    checks::{Chatter, MOMENT, becomes_refused, becomes_unready, comes_to_use},
     harness::{Test, apart, exclusive},
+    zones::Zones,
 };
 
 const NODES: [&str; 4] = ["worker-0", "worker-1", "gateway-0", "gateway-1"];
@@ -31,24 +31,19 @@ const SEVERAL_PASSES: Duration = Duration::from_secs(5);
 
 /// Runs `work` during a long transfer and a stream of new connections, and checks that the transfer survives.
 fn during_traffic(t: &Test, zones: &Zones, work: impl FnOnce() -> Result<()>) -> Result<()> {
-    let (chatter, idle, done) = (Chatter::start(t, &zones.pods[0])?, zones.connect(0)?, AtomicBool::new(false));
+    let (chatter, idle) = (Chatter::start(t, &zones.pods[0])?, zones.connect(0)?);
     let mut transfer = zones.pods[0].enter(|| net::connect((INTERNET, SOURCE_PORT)))??;
     transfer.set_read_timeout(Some(Duration::from_secs(60)))?;
-    thread::scope(|scope| {
-        let reader = scope.spawn(|| {
-            while !done.load(Ordering::Relaxed) {
-                transfer.read_exact(&mut [0; 1 << 16])?;
-                thread::sleep(Duration::from_millis(10));
-            }
-            // More than the sockets' buffers hold.
-            std::io::copy(&mut (&transfer).take(32 << 20), &mut std::io::sink())
-        });
-        let outcome = work();
-        done.store(true, Ordering::Relaxed);
-        outcome?;
-        ensure!(reader.join().expect("it does not panic")? == 32 << 20, "the transfer has ended");
+    let reader = Background::start(&zones.pods[0], Duration::from_millis(10), move |again| {
+        while again() {
+            transfer.read_exact(&mut [0; 1 << 16])?;
+        }
+        // More than the sockets' buffers hold.
+        ensure!(io::copy(&mut transfer.take(32 << 20), &mut io::sink())? == 32 << 20, "the transfer has ended");
         Ok(())
     })?;
+    work()?;
+    reader.finish()?;
     net::echo(&idle)?;
     chatter.came_only_from(t, &[&zones.gateway])
 }
@@ -145,15 +140,7 @@ fn an_address_that_the_echo_url_does_not_confirm_is_not_used() {
         );
         fabric.sh(&divert)?;
         t.apply_gateway("partner", json!({}))?;
-        wait_for("the gateway to name the wrong address", 60, || {
-            let gateway = t.api.get(&t.gateway_path("partner"))?;
-            let ready = condition(&gateway, "Ready");
-            ensure!(
-                ready["status"] == "False" && ready["message"].to_string().contains(&ORDINARY_EGRESS.to_string()),
-                "{ready}"
-            );
-            Ok(())
-        })?;
+        becomes_unready(t, "partner", &ORDINARY_EGRESS.to_string())?;
         let pod = t.pod(PodSpec::new("client"))?;
         pod.set_gateway(Some("partner"))?;
         becomes_refused(&pod)?;

@@ -13,7 +13,7 @@ use mooring_lab::{
 };
 use serde_json::json;
 
-use crate::{checks::*, commands::User, examples, explain::is_dropped, harness::shared};
+use crate::{checks::*, examples, harness::shared, user::User};
 
 #[test]
 fn the_gateway_with_the_longest_prefix_gets_a_destination_and_no_other_ever_stands_in() {
@@ -31,7 +31,7 @@ fn the_gateway_with_the_longest_prefix_gets_a_destination_and_no_other_ever_stan
         // An exception only takes a destination from its own gateway.
         edit("bank", json!({ "destinationCidrs": ["203.0.113.0/24"], "excludeCidrs": ["203.0.113.10/31"] }))?;
         becomes(&pod, INTERNET_2, |seen| general.owns(seen))?;
-        is_reset(&moving)?;
+        is_reset(&moving, 10)?;
         edit("general", json!({ "destinationCidrs": [INTERNET] }))?;
         becomes(&pod, INTERNET_2, |seen| seen == ORDINARY_EGRESS)?;
         edit("bank", json!({ "excludeCidrs": null }))?;
@@ -40,7 +40,7 @@ fn the_gateway_with_the_longest_prefix_gets_a_destination_and_no_other_ever_stan
         let is_cut_off = || wait_for("a refusal", 30, || refused(&pod, (INTERNET_2, HTTP_PORT)));
         edit("general", json!({ "destinationCidrs": [INTERNET.to_string(), "203.0.113.0/24"] }))?;
         is_cut_off()?;
-        is_dropped(&User::new(t, "developers")?, &pod, (INTERNET_2, HTTP_PORT), "Ambiguous")?;
+        User::new(t, "developers")?.is_dropped(&pod, (INTERNET_2, HTTP_PORT), "Ambiguous")?;
         t.apply(PodSpec::new("new").gateway("general,bank").0)?;
         for name in ["client", "new"] {
             let message = t.event(name, "ambiguous")?;
@@ -52,11 +52,10 @@ fn the_gateway_with_the_longest_prefix_gets_a_destination_and_no_other_ever_stan
         // Policy is each gateway's own choice.
         edit("general", json!({ "destinationCidrs": [INTERNET], "enforceNetworkPolicy": false }))?;
         becomes(&pod, INTERNET_2, |seen| bank.owns(seen))?;
-        let deny = json!({ "podSelector": {}, "policyTypes": ["Egress"] });
-        t.apply(json!({ "apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": { "name": "deny" }, "spec": deny }))?;
+        let deny = t.apply_policy("deny", json!({}), json!([]))?;
         is_cut_off()?;
         net::echo(&steady)?;
-        t.api.delete(&format!("/apis/networking.k8s.io/v1/namespaces/{}/networkpolicies/deny", t.name))?;
+        t.api.delete(&deny)?;
 
         let ranges = |count| {
             let others = (1..count).map(|number| Ipv4Addr::from_bits(0x1400_0000 + 2 * number));
