@@ -9,11 +9,20 @@ rules:
     resources: [staticgatewayconfigurations]
     verbs: [list, watch, patch]
   - apiGroups: [egressgateway.kubernetes.azure.com]
-    resources: [staticgatewayconfigurations/status]
+    resources: [staticgatewayconfigurations/status, egressclusters/status]
     verbs: [update]
   - apiGroups: [egressgateway.kubernetes.azure.com]
     resources: [egressnodes]
     verbs: [list, watch, create, update]
+  - apiGroups: [egressgateway.kubernetes.azure.com]
+    resources: [egressclusters]
+    verbs: [get, create]
+  - apiGroups: [egressgateway.kubernetes.azure.com]
+    resources: [prefixreleases]
+    verbs: [get, list, watch]
+  - apiGroups: [egressgateway.kubernetes.azure.com]
+    resources: [prefixreleases/status]
+    verbs: [patch]
   # The patch is for the ready label and the start-up taint.
   - apiGroups: [""]
     resources: [nodes]
@@ -22,7 +31,7 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list]
-  # The policy mooring-namespace-marks limits the patch to one label and one annotation.
+  # The policy below limits the patch to one label and one annotation.
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [list, watch, patch]
@@ -82,17 +91,24 @@ rules:
     resources: [services]
     verbs: [create]
   {{- end }}
-{{- range $kind := list "ClusterRole" "Role" }}
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: {{ $kind }}Binding
-metadata:
-  name: mooring-controller
-  {{- if eq $kind "Role" }}
-  namespace: {{ $.Release.Namespace }}
-  {{- end }}
-  labels: {{- include "mooring.labels" $ | nindent 4 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: mooring-controller}
-subjects:
-  - {kind: ServiceAccount, name: mooring-controller, namespace: {{ $.Release.Namespace }}}
-{{- end }}
+{{ include "mooring.roleBinding" (list . "ClusterRole" "mooring-controller") }}
+---
+{{ include "mooring.roleBinding" (list . "Role" "mooring-controller") }}
+---
+{{ include "mooring.policy" (list . "mooring-namespace-marks") }}
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [namespaces]}
+  matchConditions:
+    - name: from-the-controller
+      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:mooring-controller"
+  validations:
+    {{- range $field, $key := dict "labels" "has-default" "annotations" "default-status" }}
+    - expression: >-
+        [object, oldObject].all(each, each.metadata.?{{ $field }}.orValue({}).all(key,
+        key == 'egressgateway.kubernetes.azure.com/{{ $key }}' || object.metadata.?{{ $field }}[?key] == oldObject.metadata.?{{ $field }}[?key]))
+      message: of a namespace's {{ $field }}, the controller may change only egressgateway.kubernetes.azure.com/{{ $key }}
+      reason: Forbidden
+    {{- end }}

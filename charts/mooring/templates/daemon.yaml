@@ -122,7 +122,6 @@ kind: ConfigMap
 metadata:
   name: mooring-installed
   namespace: {{ .Release.Namespace }}
-  labels:
-    {{- include "mooring.labels" . | nindent 4 }}
+  labels: {{- include "mooring.labels" . | nindent 4 }}
 data:
   about: When both this and the DaemonSet are gone, each daemon removes Mooring from its node.

@@ -57,12 +57,5 @@ rules:
     resources: [egressnodes]
     verbs: [get]
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: mooring-guard
-  labels: {{- include "mooring.labels" $ | nindent 4 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: mooring-guard}
-subjects:
-  - {kind: ServiceAccount, name: mooring-guard, namespace: {{ $.Release.Namespace }}}
+{{ include "mooring.roleBinding" (list $ "ClusterRole" "mooring-guard") }}
 {{- end }}

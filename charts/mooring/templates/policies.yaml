@@ -1,10 +1,24 @@
+{{- /* What admission refuses of pods and namespaces. */}}
 {{- $gateway := "kubernetes.azure.com/static-gateway-configuration" | squote }}
 {{- $ours := "egressgateway.kubernetes.azure.com" }}
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: mooring-defaults
-  labels: {{- include "mooring.labels" . | nindent 4 }}
+{{ include "mooring.policy" (list . "mooring-pods") }}
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [pods]}
+  matchConditions:
+    # A pod that had the annotation before Mooring came can still be edited and deleted.
+    - name: opts-in
+      expression: >-
+        {{ include "mooring.namesGateway" "object" }} &&
+        (oldObject == null || !{{ include "mooring.namesGateway" "oldObject" }})
+  validations:
+    - expression: "!object.spec.?hostNetwork.orValue(false)"
+      message: a hostNetwork pod cannot use a static gateway, because it has no network of its own and would leave from its node's address
+    - expression: "!{{ include "mooring.isWindows" . }}"
+      message: a Windows pod cannot use a static gateway, because Mooring runs only on Linux nodes
+---
+{{ include "mooring.policy" (list . "mooring-defaults") }}
 spec:
   matchConstraints:
     resourceRules:
@@ -23,11 +37,7 @@ spec:
     - expression: "!(object.metadata.name in ['kube-system', {{ squote .Release.Namespace }}])"
       message: this namespace cannot have a default gateway, because its pods must start before any gateway can work; annotate single pods
 ---
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: mooring-defaulted-pods
-  labels: {{- include "mooring.labels" . | nindent 4 }}
+{{ include "mooring.policy" (list . "mooring-defaulted-pods") }}
 spec:
   matchConstraints:
     namespaceSelector:
@@ -58,35 +68,3 @@ spec:
     # The webhook goes by a label, which lags if no controller ran when the default was set.
     - expression: "!variables.defaulted || oldObject != null || object.metadata.?annotations[?'{{ $ours }}/defaulted'].hasValue()"
       message: the namespace has a default gateway that mooring-controller has not seen yet; try again once it runs
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: mooring-namespace-marks
-  labels: {{- include "mooring.labels" . | nindent 4 }}
-spec:
-  matchConstraints:
-    resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [namespaces]}
-  matchConditions:
-    - name: from-the-controller
-      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:mooring-controller"
-  validations:
-    {{- range $field, $key := dict "labels" "has-default" "annotations" "default-status" }}
-    - expression: >-
-        [object, oldObject].all(each, each.metadata.?{{ $field }}.orValue({}).all(key,
-        key == '{{ $ours }}/{{ $key }}' || object.metadata.?{{ $field }}[?key] == oldObject.metadata.?{{ $field }}[?key]))
-      message: of a namespace's {{ $field }}, the controller may change only {{ $ours }}/{{ $key }}
-      reason: Forbidden
-    {{- end }}
-{{- range list "mooring-defaults" "mooring-defaulted-pods" "mooring-namespace-marks" }}
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: {{ . }}
-  labels: {{- include "mooring.labels" $ | nindent 4 }}
-spec:
-  policyName: {{ . }}
-  validationActions: [Deny]
-{{- end }}
