@@ -133,6 +133,8 @@ metadata:
   labels: {{- include "mooring.labels" . | nindent 4 }}
 spec:
   maxUnavailable: 1
+  # Replicas that cannot start must not hold up a node's drain.
+  unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels:
       app.kubernetes.io/name: mooring-controller
