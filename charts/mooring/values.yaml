@@ -37,7 +37,7 @@ config:
   # A Secret in the release's namespace with the cloud config under the key azure.json, in place of the above.
   # All its keys are mounted in /etc/mooring/azure, so aadClientCertPath can name one of them.
   existingSecret: ""
-  # PEM certificates to trust for Azure and the echo URL, beside the usual ones.
+  # PEM certificates that the controller trusts for its calls to Azure, beside the usual ones.
   extraCaBundle: ""
   # The URL of a proxy for the controller's calls to Azure.
   httpsProxy: ""
