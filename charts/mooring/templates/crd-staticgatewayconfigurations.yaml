@@ -396,7 +396,7 @@ spec:
               egressIpPrefix:
                 description: |-
                   The addresses to put on an allow-list: a public prefix such as 198.18.0.4/30, or the private addresses joined by
-                  commas. It is set once the first address works.
+                  commas. It is set once Azure has given the pool the addresses, which can be before Ready.
                 type: string
               gatewayServerProfile:
                 description: Left by kube-egress-gateway. Mooring keeps it and does not use it.

@@ -48,7 +48,7 @@ pub fn health(facts: &Facts, found: &mut Findings) -> String {
             Some(_) => {}
         }
     }
-    format!("each of {} is ready on two nodes or more", facts.gateways.len())
+    if facts.gateways.is_empty() { "there are none yet" } else { "each is ready on two nodes or more" }.into()
 }
 
 pub fn addresses(facts: &Facts, found: &mut Findings) -> String {

@@ -17,10 +17,7 @@ const MIGRATE: &str = "before you edit or delete a gateway: kubectl mooring migr
 
 /// The reasons that concern the way to Azure, each with its fix.
 const AZURE: [(&str, &str); 9] = [
-    (
-        "InvalidCloudConfig",
-        "correct the cloud config; `mooring-controller check-config FILE` reads it as the controller does",
-    ),
+    ("InvalidCloudConfig", "correct the cloud config; docs/azure.md has its keys"),
     ("CredentialsExpired", "put valid credentials in the cloud config; no restart is needed"),
     ("CredentialsRejected", "put valid credentials in the cloud config; no restart is needed"),
     ("IdentityNotAssigned", "assign the managed identity to the machines that run the controller"),

@@ -128,9 +128,9 @@ pub fn udp(facts: &Facts, found: &mut Findings) -> String {
             found.add(Error, worker.name_any(), message, fix);
         }
     }
-    match facts.egress_nodes.iter().filter(|node| !node.spec.grants.is_empty()).count() {
-        0 => "not tried yet: a worker opens its tunnels for its first annotated pod".into(),
-        workers => format!("none of the {workers} workers with tunnels finds a running gateway node silent"),
+    match facts.egress_nodes.iter().any(|node| !node.spec.grants.is_empty()) {
+        true => "no worker finds a running gateway node silent".into(),
+        false => "not tried yet: a worker opens its tunnels for its first annotated pod".into(),
     }
 }
 

@@ -30,7 +30,7 @@ pub struct GatewayStatus {
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
     /// The addresses to put on an allow-list: a public prefix such as 198.18.0.4/30, or the private addresses joined by
-    /// commas. It is set once the first address works.
+    /// commas. It is set once Azure has given the pool the addresses, which can be before Ready.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub egress_ip_prefix: String,
     /// The cluster's own ranges, which never use the gateway: services, pods, node subnets and the chart's

@@ -175,7 +175,7 @@ impl Keeper {
                     self.record.egress.pod.gateways.iter().flatten().map(|name| format!(" {name}")).join(",");
                 let note = format!(
                     "the pod was running before it was attached to its gateway{gateways}, because the annotation came \
-                     later or the plugin was not in the node's chain; until now it used its node's address"
+                     later or the plugin was not in the node's chain; until now it may have used its node's address"
                 );
                 self.warn("AttachedLate", note);
             }

@@ -22,7 +22,10 @@ impl Planner<'_> {
             )))
         };
         match self.prefix(&id).map(|found| found.map(|prefix| (prefix, self.reason_to_retain(gateway, prefix)))) {
-            Ok(None) => outcome.farewell = Some(Reason::PrefixDeleted.because(format!("{id} no longer exists"))),
+            Ok(None) => {
+                let existed = outcome.prefix.as_ref().is_some_and(|prefix| prefix.length.is_some());
+                outcome.farewell = existed.then(|| Reason::PrefixDeleted.because(format!("{id} no longer exists")));
+            }
             Ok(Some((_, Some(why)))) => outcome.farewell = retained(&why),
             Ok(Some((prefix, None))) => {
                 let delete = Change::Delete { etag: prefix.etag.clone() };
