@@ -224,12 +224,7 @@ fn crds_are_upgraded_with_the_chart_and_outlast_it() -> Result<()> {
         fs::write(&file, fs::read_to_string(&file)?.replace("- sgc", "- older"))?;
         run("install", &older)?;
         assert_eq!(short_name()?, "older");
-        let gateway = json!({
-            "apiVersion": format!("{GROUP}/v1alpha1"),
-            "kind": "StaticGatewayConfiguration",
-            "metadata": {"name": "partner", "namespace": "default"},
-            "spec": {"gatewayNodepoolName": "gwpool"},
-        });
+        let gateway = crate::gateway("partner", json!({}));
         let made = wait_for("the CRD", 60, || server.api().apply(&gateway))?;
         run("upgrade", Path::new(CHART))?;
         assert_eq!(short_name()?, "sgc");

@@ -1,6 +1,6 @@
 //! Keeps the manual equal to the code. With `UPDATE_DOCS=1`, it rewrites the parts that are made from the code.
 
-use std::{collections::BTreeSet, env, fs, path::Path, process::Command};
+use std::{collections::BTreeSet, env, fs, process::Command};
 
 use anyhow::{Context, Result};
 use kube::CustomResourceExt;
@@ -157,14 +157,19 @@ fn each_link_leads_somewhere() -> Result<()> {
     let anchor = |heading: &str| {
         heading.to_lowercase().replace(' ', "-").replace(|each: char| !each.is_alphanumeric() && each != '-', "")
     };
-    let pages = fs::read_dir(checkout().join("docs"))?.chain(fs::read_dir(checkout())?);
-    for page in pages.flatten().map(|entry| entry.path()).filter(|path| path.extension() == Some("md".as_ref())) {
+    let mut pages = Vec::new();
+    for directory in ["", "docs", "daemon/wireguard", "tests/azure"] {
+        for entry in fs::read_dir(checkout().join(directory))? {
+            pages.push(entry?.path());
+        }
+    }
+    for page in pages.into_iter().filter(|path| path.extension() == Some("md".as_ref())) {
         let text = fs::read_to_string(&page)?;
         for link in
             text.split("](").skip(1).filter_map(|rest| rest.split(')').next()).filter(|link| !link.contains("://"))
         {
             let (file, section) = link.split_once('#').unwrap_or((link, ""));
-            let target = if file.is_empty() { page.clone() } else { page.with_file_name(Path::new(file)) };
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
             let has_section = || {
                 let text = fs::read_to_string(&target).unwrap_or_default();
                 text.lines()

@@ -15,6 +15,7 @@ use mooring_netns::Netns;
 use super::{
     ends::{CLIENT, End, PORT, SERVER, Settings},
     sh,
+    starts::together,
     stopwatch::Stopwatch,
     wireguard_go::WireguardGo,
 };
@@ -26,10 +27,7 @@ const FRONT: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 100);
 impl WireguardGo {
     /// Times `count` failovers side by side. Each has new peers: one that was cut earlier would still be calling.
     pub(super) fn failovers(&self, count: usize) -> Result<Vec<Duration>> {
-        thread::scope(|scope| {
-            let threads: Vec<_> = (0..count).map(|_| scope.spawn(|| self.failover())).collect();
-            threads.into_iter().map(|thread| thread.join().expect("it does not panic")).collect()
-        })
+        together(0..count, |_| self.failover())
     }
 
     fn failover(&self) -> Result<Duration> {

@@ -38,8 +38,7 @@ pub fn gateway_name(number: u32) -> String {
 impl Crowd {
     pub fn new(namespace: Namespace) -> Result<Self> {
         namespace.lab.freeze()?;
-        let limits = Command::Configure(json!({ "public_address_quota": 10_000, "page_size": 1000 }));
-        namespace.lab.azure("POST", "/simulator/control", json!(limits))?;
+        namespace.lab.simulate(Command::Configure(json!({ "public_address_quota": 10_000, "page_size": 1000 })))?;
         Ok(Self { namespace, size: Size::default() })
     }
 

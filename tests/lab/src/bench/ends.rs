@@ -1,7 +1,6 @@
 //! Tunnels between processes: of the embedded engine, or of wireguard-go.
 
 use std::{
-    fs,
     net::{Ipv4Addr, SocketAddrV4},
     process::{Child, Command},
 };
@@ -12,7 +11,7 @@ use nix::net::if_::if_nametoindex;
 use tempfile::NamedTempFile;
 use wireguard_control::{Key, KeyPair};
 
-use super::{figures::Pair, load::Load, sh, wireguard_go::WireguardGo};
+use super::{figures::Pair, load::Load, sh, usage::Process, wireguard_go::WireguardGo};
 use crate::{Run, images::cargo_in, process::tail, wait_for};
 
 pub const PORT: u16 = 51820;
@@ -89,9 +88,7 @@ impl End {
 
     /// The most memory that it has held, in MB.
     pub fn peak_memory(&self) -> Result<f64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.pid()))?;
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("the process has ended")?;
-        Ok(line.trim().trim_end_matches(" kB").parse::<f64>()? * 1024.0 / 1e6)
+        Process::of(self.pid()).peak_memory()
     }
 }
 

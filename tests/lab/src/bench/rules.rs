@@ -54,12 +54,7 @@ fn measure(lab: &Lab) -> Result<Value> {
             0 => json!({ "to": [{ "ipBlock": { "cidr": "203.0.113.0/24" } }] }),
             _ => json!({ "to": [{ "ipBlock": { "cidr": range(RANGES + number) } }], "ports": [{ "port": number }] }),
         };
-        heavy.apply(json!({
-            "apiVersion": "networking.k8s.io/v1",
-            "kind": "NetworkPolicy",
-            "metadata": { "name": format!("partner-{number}") },
-            "spec": { "podSelector": {}, "policyTypes": ["Egress"], "egress": [rule] },
-        }))?;
+        heavy.apply_policy(&format!("partner-{number}"), json!({}), json!([rule]))?;
     }
     take_over(lab)?;
     let side = |namespace: Namespace, flows| {

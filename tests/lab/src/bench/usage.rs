@@ -1,4 +1,4 @@
-//! What one of Mooring's processes has used.
+//! What a process has used.
 
 use std::{fs, ops::RangeInclusive, path::PathBuf, thread, time::Duration};
 
@@ -13,6 +13,11 @@ pub const CONTROLLER: &str = "mooring-controller";
 pub struct Process(PathBuf);
 
 impl Process {
+    /// One outside the lab.
+    pub fn of(pid: u32) -> Self {
+        Self(format!("/proc/{pid}").into())
+    }
+
     /// The largest process on `node` that runs `program`, which among controllers is the leader.
     pub fn on(lab: &Lab, node: &str, program: &str) -> Result<Self> {
         let host = lab.host(node)?;

@@ -4,12 +4,12 @@ mod command;
 mod refusals;
 mod users;
 
-use std::{net::IpAddr, path::Path};
+use std::{net::IpAddr, path::Path, time::Instant};
 
 use anyhow::{Context, Result, ensure};
 use mooring_azure_sim::lab;
 use mooring_lab::{
-    CHAIN, Options, Pod, PodSpec, Run,
+    API_VERSION, CHAIN, Options, Pod, PodSpec, Run,
     addresses::{HTTP_PORT, INTERNET, INTERNET_2, ORDINARY_EGRESS, PEER},
     condition, items, wait_for,
 };
@@ -22,7 +22,7 @@ use self::{
 use crate::{
     checks::*,
     harness::{Test, apart},
-    upstream::{self, COPY, FRONTEND, GROUP, RELEASE},
+    upstream::{self, COPY, FRONTEND, RELEASE},
 };
 
 #[test]
@@ -46,8 +46,9 @@ fn a_live_installation_is_taken_over_given_back_and_finished_with_the_same_addre
             assert_eq!(users.routes()?, routes);
 
             let measure = |goal| {
-                let gaps = Gaps::watch(client)?;
+                let (gaps, start) = (Gaps::watch(client)?, Instant::now());
                 migrate(t, &format!("{goal} --yes"), 0)?;
+                println!("`migrate {goal}` took {:?}", start.elapsed());
                 users.are_served(t)?;
                 gaps.longest().map(|pause| println!("The longest pause under `migrate {goal}`: {pause:?}"))
             };
@@ -70,7 +71,7 @@ fn prefixes(t: &Test) -> Result<usize> {
 
 /// What another of the plugin's commands prints, whatever its exit code.
 fn plugin(t: &Test, line: &str) -> Result<String> {
-    Ok(String::from_utf8(t.lab.control_plane()?.command("kubectl-mooring").args(line.split(' ')).output()?.stdout)?)
+    Ok(String::from_utf8(t.lab.control_plane()?.command("kubectl-mooring").args(line.split(' ')).outcome("")?.stdout)?)
 }
 
 fn has(t: &Test, node: &str, file: &str) -> Result<bool> {
@@ -203,7 +204,7 @@ fn leave_and_return(t: &Test, users: &Users) -> Result<()> {
 
 fn finish(t: &Test, users: &Users) -> Result<()> {
     let balancer = lab::id(lab::GROUP, "Microsoft.Network/loadBalancers/kubeegressgateway-ilb");
-    let children = format!("/apis/{GROUP}/gatewayvmconfigurations");
+    let children = format!("/apis/{API_VERSION}/gatewayvmconfigurations");
     t.lab.azure("GET", &balancer, Value::Null)?;
     assert_eq!(items(&t.api.get(&children)?["items"]).len(), 2);
 

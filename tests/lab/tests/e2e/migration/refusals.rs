@@ -1,13 +1,13 @@
 //! What `migrate` refuses. Each fault is put right again, and then the command must be willing.
 
 use anyhow::{Result, ensure};
-use mooring_lab::{Api, PodSpec, wait_for};
+use mooring_lab::{API_VERSION, Api, PodSpec, wait_for};
 use serde_json::{Value, json};
 
 use super::{command::migrate, prefixes, says};
 use crate::{
     harness::Test,
-    upstream::{self, GROUP, RELEASE},
+    upstream::{self, RELEASE},
 };
 
 /// `--yes` shows that it is the refusal that keeps it from acting.
@@ -103,8 +103,9 @@ pub fn between(t: &Test) -> Result<()> {
     t.remove(&t.pod_path("novel"))?;
 
     let metadata = json!({"name": "deleted", "finalizers": ["gateway-vm-configuration-controller.microsoft.com"]});
-    let child =
-        Api::path(&t.apply(json!({"apiVersion": GROUP, "kind": "GatewayVMConfiguration", "metadata": metadata}))?)?;
+    let child = Api::path(
+        &t.apply(json!({"apiVersion": API_VERSION, "kind": "GatewayVMConfiguration", "metadata": metadata}))?,
+    )?;
     t.api.delete(&child)?;
     refuses(t, "--undo", "deleted has been deleted, and kube-egress-gateway would delete its prefix")?;
     t.api.patch(&child, &json!({"metadata": {"finalizers": null}}))?;

@@ -23,13 +23,9 @@ pub struct Users {
 
 impl Users {
     pub fn arrive(t: &Test) -> Result<Self> {
-        let gateway = |name, spec| {
-            upstream::gateway(t, name, spec)?;
-            Gateway::new(t.api.get(&t.gateway_path(name))?)
-        };
-        let public = gateway("public", json!({"excludeCidrs": [format!("{PEER}/32")]}))?;
+        let public = upstream::gateway(t, "public", json!({"excludeCidrs": [format!("{PEER}/32")]}))?;
         let only_peer = json!({"provisionPublicIps": false, "defaultRoute": "azureNetworking", "excludeCidrs": [format!("{PEER}/32")]});
-        let private = gateway("private", only_peer)?;
+        let private = upstream::gateway(t, "private", only_peer)?;
         let egress = json!([{"to": [{"ipBlock": {"cidr": format!("{INTERNET}/32")}}]}]);
         t.apply_policy("one-host", json!({"app": "limited"}), egress)?;
         let pods = t.pods([

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use mooring_azure_sim::{Command, Machine, Upstream, lab};
-use mooring_lab::{Api, Lab, items};
+use mooring_azure_sim::{Command, Upstream, lab};
+use mooring_lab::{API_VERSION, Api, Lab, items};
 use serde_json::{Value, json};
 
-use super::{FRONTEND, GROUP, RELEASE, owned, running, text};
+use super::{FRONTEND, RELEASE, owned, running, text};
 
 const FINALIZER: &str = "static-gateway-configuration-controller.microsoft.com";
 const CHILDREN: [(&str, &str); 2] = [
@@ -20,7 +20,7 @@ pub fn new(lab: Lab) -> Result<impl FnMut() -> Result<()>> {
     let (api, mut seen) = (lab.api()?, BTreeMap::new());
     Ok(move || {
         let Some((_, pod)) = running(&lab, "controller-manager")?.pop_first() else { return Ok(()) };
-        for gateway in items(&api.get(&format!("/apis/{GROUP}/staticgatewayconfigurations"))?["items"]) {
+        for gateway in items(&api.get(&format!("/apis/{API_VERSION}/staticgatewayconfigurations"))?["items"]) {
             let children = children(&api, gateway)?;
             let objects = || children.iter().chain([gateway]).map(|each| &each["metadata"]);
             let state = json!([pod, objects().map(|each| [&each["uid"], &each["generation"]]).collect::<Vec<_>>()]);
@@ -58,10 +58,6 @@ fn in_azure(machines: &Value) -> Upstream {
     }
 }
 
-fn simulate(lab: &Lab, command: Command) -> Result<Value> {
-    lab.azure("POST", "/simulator/control", json!(command))
-}
-
 fn set_finalizer(api: &Api, object: &Value, finalizer: &str, present: bool) -> Result<()> {
     let mut all = items(&object["metadata"]["finalizers"]).to_vec();
     all.retain(|each| each != finalizer);
@@ -78,11 +74,11 @@ fn provide(lab: &Lab, gateway: &Value, machines: &Value) -> Result<()> {
     key["metadata"]["labels"] = owner;
     api.apply(&key)?;
     if !azure.public || azure.prefix.is_some() {
-        simulate(lab, Command::Erase { id: azure.own_prefix() })?;
+        lab.simulate(Command::Erase { id: azure.own_prefix() })?;
     }
-    let addresses = simulate(lab, Command::ProvideUpstream(azure.clone()))?;
+    let addresses = lab.simulate(Command::ProvideUpstream(azure.clone()))?;
 
-    let wiring: Vec<Machine> = serde_json::from_value(lab.azure("GET", "/simulator/wiring", Value::Null)?)?;
+    let wiring = lab.wiring()?;
     let profiles = wiring.iter().filter_map(|machine| {
         let secondary = machine.secondaries.iter().find(|each| each.name == azure.name())?;
         Some(json!({"nodeName": machine.name, "primaryIP": machine.primary, "secondaryIP": secondary.private}))
@@ -100,7 +96,7 @@ fn provide(lab: &Lab, gateway: &Value, machines: &Value) -> Result<()> {
 /// The deletion of a gateway or of either child takes the prefix with it.
 fn withdraw(lab: &Lab, gateway: &Value, children: &[Value]) -> Result<()> {
     let api = lab.api()?;
-    simulate(lab, Command::WithdrawUpstream(in_azure(&children[1])))?;
+    lab.simulate(Command::WithdrawUpstream(in_azure(&children[1])))?;
     for (child, (_, finalizer)) in children.iter().zip(CHILDREN).rev() {
         set_finalizer(&api, child, finalizer, false)?;
         api.delete(&Api::path(child)?)?;

@@ -14,8 +14,8 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
-use mooring_lab::{Lab, Run, checkout, items, wait_for};
+use anyhow::{Result, ensure};
+use mooring_lab::{API_VERSION, Gateway, Lab, Run, checkout, items, wait_for};
 use serde_json::{Value, json};
 
 pub use self::nodes::{COPY, FRONTEND};
@@ -23,7 +23,6 @@ use crate::harness::Test;
 
 /// The release's name and namespace.
 pub const RELEASE: &str = "upstream";
-pub const GROUP: &str = "egressgateway.kubernetes.azure.com/v1alpha1";
 const TICK: Duration = Duration::from_millis(200);
 
 /// Runs `body` in a lab where upstream is installed and at work.
@@ -62,16 +61,16 @@ pub fn installed(t: &Test, body: impl FnOnce() -> Result<()>) -> Result<()> {
     })
 }
 
-/// Applies a gateway as upstream stores it, and returns its `egressIpPrefix` once it has one.
-pub fn gateway(t: &Test, name: &str, mut spec: Value) -> Result<String> {
+/// Applies a gateway as upstream stores it, and waits until upstream has given it its addresses.
+pub fn gateway(t: &Test, name: &str, mut spec: Value) -> Result<Gateway> {
     spec["provisionPublicIps"] = json!(spec["provisionPublicIps"] != false);
     spec["gatewayNodepoolName"] = json!(mooring_azure_sim::lab::POOL);
     spec["gatewayVmssProfile"] = json!({});
     t.apply_gateway(name, spec)?;
     wait_for("upstream to give the gateway its addresses", 60, || {
-        let status = t.api.get(&t.gateway_path(name))?["status"].take();
-        ensure!(status["gatewayServerProfile"].is_object(), "its status is {status}");
-        Ok(status["egressIpPrefix"].as_str().context("it has none")?.into())
+        let gateway = t.api.get(&t.gateway_path(name))?;
+        ensure!(gateway["status"]["gatewayServerProfile"].is_object(), "its status is {}", gateway["status"]);
+        Gateway::new(gateway)
     })
 }
 
@@ -95,5 +94,5 @@ fn owned(kind: &str, owner: &Value, spec: &Value) -> Value {
     let of = &owner["metadata"];
     let reference = json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": of["name"], "uid": of["uid"], "controller": true});
     let metadata = json!({"name": of["name"], "namespace": of["namespace"], "ownerReferences": [reference]});
-    json!({"apiVersion": GROUP, "kind": kind, "metadata": metadata, "spec": spec})
+    json!({"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, "spec": spec})
 }

@@ -12,13 +12,13 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use mooring_lab::{
-    CHAIN, Host, Lab, Node,
+    API_VERSION, CHAIN, GATEWAY_ANNOTATION, Host, Lab, Node,
     addresses::{PODS, SERVICES},
-    items,
+    items, net,
 };
 use serde_json::{Value, json};
 
-use super::{GROUP, RELEASE, owned, running, text};
+use super::{RELEASE, owned, running, text};
 
 /// Upstream's copy of the primary CNI's configuration.
 pub const COPY: &str = "/etc/cni/net.d/01-egressgateway.conflist";
@@ -88,7 +88,7 @@ fn serve(lab: &Lab, host: &Host, node: &Node) -> Result<()> {
         nsenter --net=/run/netns/{NETNS} sh -c 'echo 1 >/proc/sys/net/ipv4/ip_forward'"
     ))?;
     let metadata = json!({"name": node.name, "namespace": RELEASE});
-    lab.api()?.apply(&json!({"apiVersion": GROUP, "kind": "GatewayStatus", "metadata": metadata})).map(drop)
+    lab.api()?.apply(&json!({"apiVersion": API_VERSION, "kind": "GatewayStatus", "metadata": metadata})).map(drop)
 }
 
 /// One turn of the CNI manager's server on a worker. It hangs up on the plugin unless its pod runs.
@@ -97,6 +97,7 @@ pub fn agent(lab: Lab, worker: String) -> Result<impl FnMut() -> Result<()>> {
     listener.set_nonblocking(true)?;
     Ok(move || {
         let Ok((mut plugin, _)) = listener.accept() else { return Ok(()) };
+        plugin.set_read_timeout(Some(net::PATIENCE))?;
         let lines = BufReader::new(&plugin).lines().take(3).collect::<Result<Vec<_>, _>>()?;
         let [netns, arguments, config] = &lines[..] else { anyhow::bail!("the plugin said {lines:?}") };
         ensure!(running(&lab, "cni-manager")?.contains_key(&worker), "a pod cannot start on {worker}");
@@ -104,9 +105,7 @@ pub fn agent(lab: Lab, worker: String) -> Result<impl FnMut() -> Result<()>> {
         let argument = |name| arguments.split(';').find_map(|each| each.strip_prefix(name)).unwrap_or_default();
         let path = format!("/api/v1/namespaces/{}/pods/{}", argument("K8S_POD_NAMESPACE="), argument("K8S_POD_NAME="));
         let pod = lab.api()?.get(&path)?;
-        if let Some(gateway) =
-            pod["metadata"]["annotations"]["kubernetes.azure.com/static-gateway-configuration"].as_str()
-        {
+        if let Some(gateway) = pod["metadata"]["annotations"][GATEWAY_ANNOTATION].as_str() {
             connect(&lab, &pod, netns, gateway, &config)?;
         }
         Ok(writeln!(plugin, "{}", config["prevResult"])?)
@@ -118,8 +117,9 @@ fn connect(lab: &Lab, pod: &Value, netns: &str, gateway: &str, config: &Value) -
     static TUNNELS: AtomicU16 = AtomicU16::new(1);
     let (api, id, worker) =
         (lab.api()?, TUNNELS.fetch_add(1, Ordering::Relaxed), lab.node(&text(&pod["spec"]["nodeName"]))?);
-    let read =
-        |kind| api.get(&format!("/apis/{GROUP}/namespaces/{}/{kind}/{gateway}", text(&pod["metadata"]["namespace"])));
+    let read = |kind| {
+        api.get(&format!("/apis/{API_VERSION}/namespaces/{}/{kind}/{gateway}", text(&pod["metadata"]["namespace"])))
+    };
     let (spec, machines) = (read("staticgatewayconfigurations")?["spec"].take(), read("gatewayvmconfigurations")?);
     let mut profiles = items(&machines["status"]["gatewayVMProfiles"]).iter();
     let node = worker.name.replace("worker", "gateway");
