@@ -127,7 +127,7 @@ impl Role {
         while node.cluster.own().is_none_or(|own| own.is_gateway) {
             self.hear(&mut workers);
             node.report.outcome("gateway", block_in_place(|| self.converge()));
-            let due = tokio::time::Instant::now() + REPAIR;
+            let (due, listed) = (tokio::time::Instant::now() + REPAIR, self.planner.is_listed());
             // Workers change often, and each change is applied by itself. A whole pass repairs one that fails.
             loop {
                 tokio::select! {
@@ -139,7 +139,8 @@ impl Role {
                     Some(update) = workers.recv() => self.planner.hear(update),
                 }
                 self.hear(&mut workers);
-                if !block_in_place(|| self.replan(None)).unwrap_or(false) {
+                // The addresses have waited for the first list.
+                if listed != self.planner.is_listed() || !block_in_place(|| self.replan(None)).unwrap_or(false) {
                     break;
                 }
             }

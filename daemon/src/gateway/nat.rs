@@ -70,7 +70,8 @@ impl Nat {
     pub fn amend(&mut self, Change { before, after }: &Change) -> Result<bool> {
         let (Some(settled), Some(device)) = (self.settled.take(), &self.device) else { return Ok(false) };
         let Settled { surroundings, key, .. } = &settled;
-        if self.table.amend(&self.netns, &before.ruleset(surroundings), &after.ruleset(surroundings))? {
+        let (old, new) = (before.ruleset_beyond(after, surroundings), after.ruleset_beyond(before, surroundings));
+        if self.table.amend(&self.netns, &old, &new)? {
             change_peers(device, before.peers(*key), after.peers(*key))?;
             self.settled = Some(settled);
         }
@@ -93,9 +94,10 @@ impl Nat {
             self.device.take_if(|_| resumed.is_err());
             audited = Some(Instant::now());
         }
-        let bare = Plan::default().ruleset(&surroundings);
+        let nothing = Plan::default();
+        let bare = nothing.ruleset_beyond(&nothing, &surroundings);
         if settled.is_none() || !self.table.amend(&self.netns, &bare, &bare)? {
-            self.table.sync(&self.netns, plan.ruleset(&surroundings))?;
+            self.table.sync(&self.netns, plan.ruleset_beyond(&nothing, &surroundings))?;
         }
         node.sysctl.translate(&self.netns)?;
         inside.loopback()?;

@@ -120,8 +120,8 @@ impl Plan {
         }
     }
 
-    /// The NAT namespace's table.
-    pub fn ruleset(&self, Surroundings { node, crowded, mtu }: &Surroundings) -> Ruleset {
+    /// The NAT namespace's table, less the entries for the addresses if `other` has the same.
+    pub fn ruleset_beyond(&self, other: &Self, Surroundings { node, crowded, mtu }: &Surroundings) -> Ruleset {
         let local = local_ranges();
         let forbidden = merge(only_v4(&local).chain([INTERNAL]).map(|net| Span::from(IpNet::V4(net))));
         let mut rules = Ruleset::new(include_str!("rules.nft"))
@@ -136,9 +136,11 @@ impl Plan {
                 rules.insert("crowded", &[Atom::Address(grant)]);
             }
         }
-        self.addresses.all.iter().for_each(|address| rules.insert("pairs", &[Atom::Address(*address); 2]));
-        for (index, address) in self.addresses.limits.keys().enumerate() {
-            rules.map("limits", &[Atom::Address(*address)], Atom::Number(shaping::class(index)));
+        if self.addresses != other.addresses {
+            self.addresses.all.iter().for_each(|address| rules.insert("pairs", &[Atom::Address(*address); 2]));
+            for (index, address) in self.addresses.limits.keys().enumerate() {
+                rules.map("limits", &[Atom::Address(*address)], Atom::Number(shaping::class(index)));
+            }
         }
         node.iter().for_each(|address| rules.insert("node", &[Atom::Address(*address)]));
         rules
