@@ -69,6 +69,24 @@ fn a_policy_holds_from_the_first_packet_and_follows_its_edits_and_the_pods_label
 }
 
 #[test]
+fn what_an_earlier_policy_allowed_ends_as_soon_as_the_next_holds() {
+    shared(|t| {
+        let only = |address| {
+            t.apply_policy("egress", json!({}), json!([{ "to": [{ "ipBlock": { "cidr": format!("{address}/32") } }] }]))
+        };
+        only(INTERNET)?;
+        t.gateway("partner", json!({}))?;
+        let pod = t.pod(PodSpec::new("guarded").gateway("partner"))?;
+        let open = pod.enter(|| net::connect((INTERNET, ECHO_PORT)))??;
+        net::echo(&open)?;
+        only(INTERNET_2)?;
+        reaches(&pod, &[(INTERNET_2, ECHO_PORT, true)])?;
+        ensure!(net::echo(&open).is_err(), "the open connection goes on");
+        Ok(())
+    });
+}
+
+#[test]
 fn a_gateway_can_leave_policy_to_another_engine() {
     shared(|t| {
         t.apply_policy("egress", json!({}), json!([]))?;
